@@ -85,13 +85,15 @@ def choose_columns(names: Sequence[str], scan: Scan, headerless: bool = False) -
             found = [int(wanted)]
         if len(found) == 1 or (found and role == "id"):
             chosen[role] = found[0]
+            if role == "text" and "." in known[found[0]]:
+                parent = known[found[0]].rpartition(".")[0] + "."
         elif found:
             rivals = " and ".join(shown(names[i]) for i in found[:5])
-            problems.append(f"{rivals} could each be the {role}; choose with --{role}_column")
+            problems.append(f"{rivals} could each be the {role} (choose with --{role}_column)")
         elif wanted is not None:
             problems.append(f"there is no column {wanted!r}, which --{role}_column asks for")
         elif role in ("text", "date") or (role == "label" and scan.labels == "required"):
-            problems.append(f"found no {role} column; name it with --{role}_column")
+            problems.append(f"found no {role} column (name it with --{role}_column)")
     if len(set(chosen.values())) < len(chosen):
         problems.append("two of --text_column, --date_column and --label_column are one column")
     if problems:
@@ -113,7 +115,7 @@ def _flagged(names: Sequence[str], options: ReadOptions) -> list[int]:
 
 def _wrapper(names: Sequence[str]) -> str:
     """`tweet.` for records like {"tweet": {"text": ...}}, whose only text is one level down."""
-    if named(names, "text", ReadOptions()):
+    if named([name for name in names if "." not in name], "text", ReadOptions()):
         return ""
     nested = (name.split(".") for name in names if name.count(".") == 1)
     parents = {parent for parent, leaf in nested if _plain(leaf) in _TIERS["text"][0]}

@@ -19,7 +19,12 @@ DATE_ORDERS = ("day-first", "month-first", "year-first")
 
 # Counts are read from 1980 to 2099, where the units overlap neither each other nor 20140325.
 _EPOCH_RANGE = (315_532_800, 4_102_444_800)
-_EPOCH_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+_EPOCH_UNITS = {
+    "epoch seconds": 1,
+    "epoch milliseconds": 10**3,
+    "epoch microseconds": 10**6,
+    "epoch nanoseconds": 10**9,
+}
 _SERIAL_RANGE = (10_000, 73_051)  # A spreadsheet's days since 1899-12-30: 1927 to 2099.
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ZONE_HOURS = {
@@ -30,6 +35,10 @@ _ZONE_HOURS = {
 
 _NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d\d?)?", re.ASCII)
 _TIME = re.compile(r"[ T](?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]+)?)?")
+_TWITTER = re.compile(
+    r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) (?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) "
+    r"[0-3][0-9] [0-2][0-9]:[0-5][0-9]:[0-5][0-9] \+0000 ([0-9]{4})"
+)
 _SHORT_NUMERIC = re.compile(r"(?<![\w:./-])(\d\d?)([-/.])(\d\d?)\2(\d\d?)(?![\d:./-])")
 _SHORT_NAMED = re.compile(r"^(\d\d?[- ][^\W\d]+\.?[- ]|[^\W\d]+\.? \d\d?, )'?(\d\d)(?![\d:])")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q[1-4]|Q[1-4][- /]?(\d{4})", re.IGNORECASE)
@@ -55,8 +64,9 @@ def to_years(values: Sequence[object], date_order: str | None = None) -> np.ndar
         raise TempflaxError(f"--date_order is one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
     values = list(values)
     years = np.zeros(len(values), np.int16)
-    for shortcut in (_epoch_years, _iso_years, functools.partial(_years_by_day, order=date_order)):
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
+    by_day = functools.partial(_years_by_day, order=date_order)
+    for shortcut in (_epoch_years, _iso_years, _twitter_years, by_day) if values else ():
+        with contextlib.suppress(ValueError, TypeError, LookupError, OverflowError):
             years[:] = shortcut(values)
             break
     for index in np.flatnonzero((years < FIRST_YEAR) | (years > LAST_YEAR)).tolist():
@@ -87,23 +97,27 @@ def date_style(value: object, date_order: str | None = None) -> str | None:
 
 
 def _epoch_years(values: list[Any]) -> np.ndarray:
-    if not values or date_style(values[0]) not in _EPOCH_STYLES:
+    unit = _NUMBER.fullmatch(str(values[0])) and date_style(values[0])
+    if unit not in _EPOCH_UNITS or not set(map(type, values)) <= {int, float, str}:
         raise ValueError
-    if not set(map(type, values)) <= {int, float, str}:
-        raise TypeError
-    seconds = np.fromiter(map(float, values), float) / _EPOCH_STYLES[date_style(values[0])]
+    seconds = np.fromiter(map(float, values), float) / _EPOCH_UNITS[unit]
     usable = (seconds >= _EPOCH_RANGE[0]) & (seconds < _EPOCH_RANGE[1])
-    usable &= seconds % 86_400 > 0  # Rounding to a float can carry nanoseconds over midnight.
     moments = np.where(usable, seconds, 0).astype(np.int64).astype("datetime64[s]")
-    return (moments.astype("datetime64[Y]").astype(int) + 1970) * usable
+    years = moments.astype("datetime64[Y]")
+    usable &= moments != years  # Rounding to a float can carry nanoseconds into the new year.
+    return (years.astype(int) + 1970) * usable
 
 
-_EPOCH_STYLES: dict[str | None, int] = {f"epoch {unit}": n for unit, n in _EPOCH_UNITS.items()}
+def _twitter_years(values: list[Any]) -> list[int]:
+    matches = _TWITTER.findall("\n".join(values)) if _TWITTER.match(values[0]) else []
+    if len(matches) != len(values) or set(map(len, values)) != {30}:
+        raise ValueError
+    return list(map(int, matches))
 
 
 def _iso_years(values: list[Any]) -> list[int]:
     # Without the dash, fromisoformat would take some epoch counts for 20140325T08.
-    if not all([value[4:5] == "-" for value in values]):  # noqa: C419 (a list is faster)
+    if {value[4:5] for value in values} != {"-"}:
         raise ValueError
     moments = map(datetime.fromisoformat, values)
     return [m.year if m.tzinfo is UTC or 1 < m.month < 12 else _year(m) for m in moments]
@@ -111,6 +125,8 @@ def _iso_years(values: list[Any]) -> list[int]:
 
 def _years_by_day(values: list[Any], order: str | None) -> list[int]:
     """Parses each day once: the time of day matters only around New Year."""
+    if set(map(type, values)) == {int}:
+        values = list(map(str, values))
     days = _TIME.sub(" 12:00", "\n".join(values)).split("\n")
     if len(days) != len(values):
         raise ValueError
@@ -154,6 +170,8 @@ def _read(value: object, order: str | None) -> tuple[datetime, str]:
     text = " ".join(value.split()).removeprefix("'")
     if _NUMBER.fullmatch(text):
         return _read_number(Decimal(text.replace(",", ".")))
+    if match := _TWITTER.fullmatch(text):
+        return datetime(int(match[1]), 7, 1), "Twitter's spelling"  # In UTC, so the year stands.
     if text[4:5] == "-" or text[8:9] == "T":
         with contextlib.suppress(ValueError):
             return datetime.fromisoformat(text), "ISO 8601"
@@ -168,7 +186,7 @@ def _read_number(number: Decimal) -> tuple[datetime, str]:
         return datetime(1899, 12, 30) + timedelta(days=whole), "spreadsheet day number"
     for unit, per_second in _EPOCH_UNITS.items():
         if _EPOCH_RANGE[0] <= whole // per_second < _EPOCH_RANGE[1]:
-            return datetime.fromtimestamp(whole // per_second, UTC), f"epoch {unit}"
+            return datetime.fromtimestamp(whole // per_second, UTC), unit
     digits = str(whole)
     if len(digits) in _COMPACT and digits[:2] in ("19", "20"):
         return datetime.strptime(digits, _COMPACT[len(digits)]), "digits, year first"

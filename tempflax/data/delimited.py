@@ -55,9 +55,11 @@ def _dialect(block: str, scan: Scan) -> dict[str, Any]:
 
 def _has_bare_quotes(block: str) -> bool:
     """Many programs write TSV with no quoting, so that a text may simply start with a quote."""
-    lines = [line for line in _lines(block) if "\t" in line]
+    lines = [line for line in _lines(block) if line.strip("\r\n")]
     if '"' not in block or len({line.count("\t") for line in lines}) > 1:
         return False
+    if re.search(r'(?m)(^|\t)[^"\t\r\n]+"', block) and '""' not in block:
+        return True  # A program that quotes would have quoted this field.
     with contextlib.suppress(csv.Error):
         return len(list(csv.reader(lines, delimiter="\t", strict=True))) < len(lines)
     return True

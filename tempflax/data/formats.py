@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tempflax.data import sources
+from tempflax.data.datasets import read_in_memory, read_parquet
+from tempflax.data.delimited import read_delimited
 from tempflax.data.scan import Cells, Layout, Scan
 from tempflax.data.text import text_blocks
 from tempflax.files import as_path
@@ -40,24 +42,27 @@ Batches = Iterator[tuple[Scan, Cells]]
 
 def read_source(source: Any, scan: Scan) -> Batches:
     """The cells of one source, with the scan of the file (an archive has several) they are from."""
-    if not isinstance(source, str) or source.startswith(sources.TFDS_PREFIX):
-        from tempflax.data import datasets
+    if not isinstance(source, str):
+        yield from zip(itertools.repeat(scan), read_in_memory(source, scan))
+        return
+    if source.startswith(sources.TFDS_PREFIX):
+        from tempflax.data.tfds_sets import read_tfds
 
-        yield from zip(itertools.repeat(scan), datasets.read_dataset(source, scan))
+        yield from zip(itertools.repeat(scan), read_tfds(source, scan))
         return
     try:
         if source == sources.STANDARD_INPUT:
-            yield from _read_stream(sys.stdin.buffer, scan)
+            yield from read_stream(sys.stdin.buffer, scan)
         else:
             with as_path(source).open("rb") as stream:
-                yield from _read_stream(stream, scan)
+                yield from read_stream(stream, scan)
     except _DAMAGE as error:
         raise scan.error(f"the archive is damaged or cut off ({error}). Fetch it again.") from None
     except OSError as error:
         raise scan.error(f"cannot be read: {error.strerror or error}.") from None
 
 
-def _read_stream(raw: Any, scan: Scan, depth: int = 0) -> Batches:
+def read_stream(raw: Any, scan: Scan, depth: int = 0) -> Batches:
     if depth > MAX_ARCHIVE_DEPTH:
         raise scan.error(
             f"archives are nested more than {MAX_ARCHIVE_DEPTH} deep. Unpack it first."
@@ -70,14 +75,12 @@ def _read_stream(raw: Any, scan: Scan, depth: int = 0) -> Batches:
     for prefix, decompress in _DECOMPRESSORS.items():
         if magic.startswith(prefix):
             with decompress(stream) as unpacked:
-                yield from _read_stream(unpacked, scan, depth + 1)
+                yield from read_stream(unpacked, scan, depth + 1)
             return
     if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with _seekable(stream, depth) as file:
             yield from _read_zip(file, scan, depth)
     elif magic.startswith(b"PAR1"):
-        from tempflax.data.datasets import read_parquet
-
         with _seekable(stream, depth) as file:
             yield from zip(itertools.repeat(scan), read_parquet(file, scan))
     else:
@@ -116,21 +119,20 @@ def _read_zip(file: IO[bytes], scan: Scan, depth: int) -> Batches:
             except RuntimeError as error:  # A password, or an unusual compression.
                 raise member.error(f"cannot be unpacked ({error}). Unpack it first.") from None
             with stream:
-                yield from _read_stream(stream, member, depth + 1)
+                yield from read_stream(stream, member, depth + 1)
 
 
 def _read_text(stream: IO[bytes], scan: Scan) -> Iterator[Cells]:
     blocks = text_blocks(stream, scan)
     first = next(blocks, "")
+    first = re.sub(r"\Awindow\.YTD\.[\w.]+ = ", "", first)  # A Twitter archive's tweets.js.
     text = itertools.chain([first], blocks)
-    named_json = re.search(r"(?i)\.(json|jsonl|jl|ndjson)(\.\w+)?$", scan.layout.name)
-    # A table's title line may start with a bracket too.
-    if re.match(r"\s*[\[{]" if named_json else r'\s*(\{\s*["}]|\[\s*[{\]])', first):
+    if re.match(r"(?i)\s*<(!doctype|html|\?xml)", first):
+        raise scan.error("expected a table or JSON, found a web page or XML. Check the download.")
+    named_json = re.search(r"(?i)\.(json|jsonl|jl|ndjson)(\.(gz|bz2|xz))?$", scan.layout.name)
+    # A bracket alone is no sign of JSON: a table's title may start with one.
+    if named_json or re.match(r'\s*(\{\s*["}]|\[\s*[{\]])', first):
         from tempflax.data.json_files import read_json
 
         return read_json(text, scan)
-    if re.match(r"(?i)\s*<(!doctype|html|\?xml)", first):
-        raise scan.error("expected a table or JSON, found a web page or XML. Check the download.")
-    from tempflax.data.delimited import read_delimited
-
     return read_delimited(text, scan)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
 import msgspec
@@ -33,6 +33,10 @@ def read_json(text: Iterable[str], scan: Scan) -> Iterator[Cells]:
         return _read_lines(whole_lines(blocks, scan), _Records(scan))
     scan.layout.format = "JSON"
     return _read_document(blocks, _Records(scan))
+
+
+def _after_gap(text: str, at: int) -> int:
+    return _GAP.match(text, at).end()  # type: ignore[union-attr]  # It matches "" too.
 
 
 def _is_json(text: str) -> bool:
@@ -99,9 +103,9 @@ def _unpack(value: Any, scan: Scan) -> list[Any]:
     if len(columns) > 1 and _is_list_of(columns, dict) and all(map(str.isdecimal, columns[0])):
         rows = dict.fromkeys(row for column in columns for row in column)
         return [{name: column.get(row) for name, column in value.items()} for row in rows]
-    if len(columns) > 1 and _is_list_of(columns, list) and len(set(map(len, columns))) == 1:
-        if not any(_is_list_of(column, dict) for column in columns):
-            return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
+    flat_lists = _is_list_of(columns, list) and not any(_is_list_of(c, dict) for c in columns)
+    if len(columns) > 1 and flat_lists and len(set(map(len, columns))) == 1:
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
     lists = [key for key, item in value.items() if _is_list_of(item, dict) or item == []]
     if not lists:
         return [value]
@@ -130,16 +134,21 @@ def _malformed(error: Exception, scan: Scan, line: int) -> TempflaxError:
         return scan.error("a number has thousands of digits. Write it as a string.", line)
     cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
     cause = "the record is cut off" if cut else f"found {shown(error.doc[error.pos :][:30])}"
+    fix = (
+        "Complete or remove it."
+        if cut
+        else ("JSON has no comments or trailing commas, and needs double quotes.")
+    )
     return scan.error(
         f"expected valid JSON, but {cause} ({error.msg.removesuffix(' at')} at column "
-        f"{error.colno}). Correct or remove this record.",
+        f"{error.colno}). {fix}",
         line + error.doc.count("\n", 0, min(error.pos, len(error.doc.rstrip()))),
     )
 
 
 def _read_lines(blocks: Iterable[str], found: _Records) -> Iterator[Cells]:
     """After the first block, msgspec builds only the chosen fields and skips the rest."""
-    decode = None
+    decode: Callable[[str], Any] | None = None
     place = 0
     for block in blocks:
         places, records, expected = found.places, found.records, found.expected
@@ -157,11 +166,14 @@ def _read_lines(blocks: Iterable[str], found: _Records) -> Iterator[Cells]:
             if not (line := line.strip(" \t\r,\ufeff")):
                 found.scan.skipped["blank rows"] += 1
                 continue
-            try:
-                value = _LENIENT.decode(line)
-            except (ValueError, RecursionError) as error:
-                raise _malformed(error, found.scan, place) from None
-            found.add(place, value)
+            at = 0
+            while at < len(line):  # Joined files can leave two records on a line.
+                try:
+                    value, at = _LENIENT.raw_decode(line, at)
+                except (ValueError, RecursionError) as error:
+                    raise _malformed(error, found.scan, place) from None
+                found.add(place, value)
+                at = _after_gap(line, at)
         yield from found.flush()
         if found.picker and not decode:
             fields = dict.fromkeys(found.picker.keys, Any)
@@ -175,7 +187,7 @@ def _read_document(blocks: Iterator[str], found: _Records) -> Iterator[Cells]:
     text, at, line = "", 0, 1  # `line` is the line of text[at].
     in_array = in_wrapper = ended = False
     while True:
-        start = _GAP.match(text, at).end()  # type: ignore[union-attr]
+        start = _after_gap(text, at)
         line += text.count("\n", at, start)
         at, mark = start, text[start : start + 1]
         if mark == ("]" if in_array else "["):
@@ -214,7 +226,8 @@ def _read_document(blocks: Iterator[str], found: _Records) -> Iterator[Cells]:
             at, in_array, in_wrapper = opening, True, True
             continue
         # Doubling what is held keeps the retries on a long value linear.
-        more = "".join(itertools.islice(blocks, 1 + (len(text) - at) // CHUNK_CHARS))
+        wanted = min(len(text) - at, MAX_RECORD_CHARS - (len(text) - at))
+        more = "".join(itertools.islice(blocks, 1 + wanted // CHUNK_CHARS))
         text, at, ended = text[at:] + more, 0, not more
     yield from found.flush()
 

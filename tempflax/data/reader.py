@@ -16,6 +16,9 @@ from tempflax.errors import TempflaxError
 
 __all__ = ["Layout", "ReadOptions", "Reader", "Rows", "label_key"]
 
+# "NA" and "none" are left alone: they can be the names of classes.
+_NO_LABEL = re.compile(r"|nan|NaN|#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
+_SCIENTIFIC = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][0-9]{2}")
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?([0-9]+)(?:[.,]0+)?")
 
 
@@ -58,7 +61,7 @@ class Reader:
                 if not scan.layout.rows:
                     self.layouts.append(scan.layout)
                 scan.layout.rows += len(cells.text)
-                yield from _chunks(_convert(cells, scan))
+                yield from _chunks(to_rows(cells, scan))
             if len(self.layouts) == files_before:
                 self.skipped["files without rows"] += 1
         if not self.layouts:
@@ -66,8 +69,8 @@ class Reader:
 
 
 def label_key(label: str) -> str:
-    """What two spellings of one class have in common."""
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    """What the spellings of one class share: `Very  good.` and `very good` have one key."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".") or label
 
 
 def _chunks(rows: Rows) -> Iterator[Rows]:
@@ -77,7 +80,7 @@ def _chunks(rows: Rows) -> Iterator[Rows]:
         yield Rows(rows.texts[part], rows.years[part], labels, ids)
 
 
-def _convert(cells: Cells, scan: Scan) -> Rows:
+def to_rows(cells: Cells, scan: Scan) -> Rows:
     layout, order = scan.layout, scan.options.date_order
     try:
         years = dates.to_years(cells.date, order)
@@ -111,9 +114,13 @@ def _convert(cells: Cells, scan: Scan) -> Rows:
 
 def _canonical(label: str) -> str | None:
     label = label.strip(" \u200b\ufeff").strip()
+    if _NO_LABEL.fullmatch(label):
+        return None
+    if _SCIENTIFIC.fullmatch(label):
+        label = str(float(label))
     if match := _WHOLE_NUMBER.fullmatch(label):
         return (match[1] or "") + match[2]
-    return label or None
+    return label
 
 
 def _strings(values: list[Any], refuse: Callable[[int], Exception] | None) -> list[str]:

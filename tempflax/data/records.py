@@ -1,9 +1,9 @@
-"""Nested records, from JSON or a dataset: names their fields and picks out the columns."""
+"""Nested records, from JSON: names their fields and picks out the columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tempflax.data.columns import choose_columns, named
+from tempflax.data.columns import USUAL_NAMES, choose_columns, named
 from tempflax.data.scan import Cells, Scan
 
 MAX_NAME_DEPTH = 8
@@ -47,26 +47,40 @@ class Picker:
         self.paths = {role: paths[position] for role, position in chosen.items()}
         automatic = not scan.options.text_column and self.paths["text"] in _TWEET_TEXTS
         self.text_paths = _TWEET_TEXTS if automatic else [self.paths["text"]]
+        # Writers leave out empty fields, so the first label may come long after the first record.
+        awaited = "label" not in self.paths and scan.labels != "ignored"
+        self.late_labels = set(USUAL_NAMES["label"][0].split() if awaited else ())
+        self.late_labels -= {path[0] for path in paths}
         self.keys = {path[0] for path in (*self.paths.values(), *self.text_paths)}
+        self.keys |= self.late_labels
+        self._checked: set[tuple[str, ...]] = set()
 
     def pick(self, places: Sequence[int], records: Sequence[dict[str, Any]]) -> Cells:
+        present = set().union(*records)
+        if "label" not in self.paths and (late := self.late_labels & present):
+            self.scan.layout.label_column = min(late)
+            self.paths["label"] = (min(late),)
         picked = {role: _values(records, path) for role, path in self.paths.items()}
-        if len(self.text_paths) > 1:
-            present = set().union(*records)
-            longer = [path for path in self.text_paths if path[0] in present]
-            for path in reversed(longer if longer != [self.paths["text"]] else []):
+        text_paths = [path for path in self.text_paths if path[0] in present]
+        if text_paths != [self.paths["text"]]:
+            for path in reversed(text_paths):
                 pairs = zip(_values(records, path), picked["text"], strict=True)
                 picked["text"] = [old if new in (None, "") else new for new, old in pairs]
         return Cells(places, **picked)
 
     def check_names(self, place: int, record: dict[str, Any]) -> None:
         """Refuses a record that keeps a column under another name, which would read as blank."""
+        if tuple(record) in self._checked:
+            return
+        if len(self._checked) < 1000:
+            self._checked.add(tuple(record))
         for role in ("text", "label"):
             path = self.paths.get(role)
             if not path or path[0] in record:
                 continue
-            names = [key for key in record if key not in self.keys and record[key] is not None]
-            if rivals := named(names, role, self.scan.options):
+            names = [key for key in record if key not in self.keys]
+            names.insert(0, path[0])  # So that a lesser name, such as `title`, is no rival.
+            if rivals := [i for i in named(names, role, self.scan.options) if i]:
                 raise self.scan.error(
                     f"expected the {role} in {'.'.join(path)!r}, as in other records, but found "
                     f"{names[rivals[0]]!r}. Use one name throughout, or give --{role}_column.",

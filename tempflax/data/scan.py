@@ -63,6 +63,7 @@ class Scan:
     labels: LabelUse
     skipped: Counter[str] = field(default_factory=Counter)
     unit: str = "line"  # What `Cells.places` counts.
+    last_line: int = 1  # The line that decoding has reached.
 
     def error(self, problem: str, place: int | None = None) -> TempflaxError:
         where = "" if place is None else f", {self.unit} {place}"

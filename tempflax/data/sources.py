@@ -116,10 +116,15 @@ def fingerprint(source: Any) -> str:
 
 
 def _contents(single: Any) -> Iterator[bytes]:
-    if not isinstance(single, str) or single.startswith(TFDS_PREFIX):
-        from tempflax.data import datasets
+    if not isinstance(single, str):
+        from tempflax.data.datasets import contents
 
-        yield from datasets.contents(single)
+        yield from contents(single)
+        return
+    if single.startswith(TFDS_PREFIX):
+        from tempflax.data.tfds_sets import identity
+
+        yield identity(single).encode()
         return
     if single == STANDARD_INPUT or not (is_remote(single) or os.path.isfile(single)):
         raise TempflaxError(

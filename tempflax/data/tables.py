@@ -7,7 +7,7 @@ from typing import Any
 
 from tempflax.data.columns import choose_columns, flag_value, named
 from tempflax.data.dates import date_style
-from tempflax.data.scan import Cells, Scan
+from tempflax.data.scan import Cells, Scan, shown
 
 HEADER_SEARCH_ROWS = 100
 MAX_COLUMNS = 16_384
@@ -24,15 +24,21 @@ def _filled(row: Row) -> int:
     return sum(cell is not None and bool(str(cell).strip()) for cell in row[:MAX_COLUMNS])
 
 
+def _is_position(role: str, scan: Scan) -> bool:
+    return (flag_value(scan.options, role) or "").isdecimal()
+
+
 def find_header(rows: Sequence[Row], scan: Scan) -> tuple[int, int]:
     """How many of text, date and label the best header names, and its index (the first best)."""
     best = (0, 0)
+    # A position says nothing about the header, and would match a cell that holds that number.
+    roles = [role for role in ("text", "date", "label") if not _is_position(role, scan)]
     for index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
         names = _names(row)
-        score = sum(bool(named(names, role, scan.options)) for role in ("text", "date", "label"))
+        score = sum(bool(named(names, role, scan.options)) for role in roles)
         if _filled(row) > 1 and score > best[0]:
             best = (score, index)
-        if best[0] == 3:
+        if best[0] == len(roles):
             break
     return best
 
@@ -42,6 +48,9 @@ def _find_start(rows: Sequence[Row], scan: Scan) -> tuple[int, bool]:
     score, header = find_header(rows, scan)
     if score >= 2:
         return header, True
+    top = next(i for i, row in enumerate(rows) if _filled(row))
+    if not score and len(rows[top]) == 1 and named(_names(rows[top]), "text", scan.options):
+        return top, True  # Nothing but texts, which their commas would split at random.
     # Unfamiliar names, or none: the records start at the first row that holds a date.
     wanted = flag_value(scan.options, "date") or ""
     dates = slice(int(wanted), int(wanted) + 1) if wanted.isdecimal() else slice(50)
@@ -49,14 +58,17 @@ def _find_start(rows: Sequence[Row], scan: Scan) -> tuple[int, bool]:
     order = scan.options.date_order
     dated = (i for i in table if any(date_style(cell, order) for cell in rows[i][dates]))
     first = next(dated, None)
-    if score and (first is None or header < first or not wanted.isdecimal()):
+    # A lone usual name among the records is just a short text, such as "review".
+    in_records = first is not None and first <= header and len(rows[first]) >= len(rows[header])
+    if score and not (in_records and wanted.isdecimal()):
         return header, True
     above = [i for i in table if first is None or i < first]
     if above:
+        scan.skipped["rows taken for a header"] += 1  # It could be a record with a bad date.
         return max(above, key=lambda i: _filled(rows[i])), True
     if first is not None:
         return first, False
-    return next(i for i, row in enumerate(rows) if _filled(row)), True
+    return top, True
 
 
 def read_table(blocks: Iterable[Block], scan: Scan) -> Iterator[Cells]:
@@ -80,24 +92,20 @@ def read_table(blocks: Iterable[Block], scan: Scan) -> Iterator[Cells]:
     scan.skipped.update("title lines" if _filled(row) else "blank rows" for row in rows[:start])
 
     first_block = places[start + has_header :], rows[start + has_header :]
-    date_of = itemgetter(columns["date"])
-    # Rows that are blank, or the header again, show in the date column.
-    suspects = {None, "", date_of(header) if has_header else ""}
     for places, rows in itertools.chain([first_block], blocks):
-        regular = set(map(len, rows)) == {len(header)}
-        if (
-            not regular
-            or not suspects.isdisjoint(dates := set(map(date_of, rows)))
-            or _any_blank(dates)
-        ):
+        if not _is_tidy(rows, header, columns["date"]):
             places, rows = _tidy(places, rows, header, has_header, columns, scan)
         if rows:
             picked = {role: list(map(itemgetter(i), rows)) for role, i in columns.items()}
             yield Cells(places, **picked)
 
 
-def _any_blank(cells: set[Any]) -> bool:
-    return any(cell.isspace() for cell in cells if type(cell) is str)
+def _is_tidy(rows: list[Row], header: Row, date: int) -> bool:
+    """The quick check for the usual case. A blank row or a second header shows in its date."""
+    if set(map(len, rows)) != {len(header)}:
+        return False
+    dates = list(map(itemgetter(date), rows))
+    return all(dates) and header[date] not in dates and not any(map(str.isspace, map(str, dates)))
 
 
 def _tidy(
@@ -122,8 +130,9 @@ def _tidy(
         if len(row) != width:
             if delimited and (len(row) < needed or _filled(row[width:])):
                 raise scan.error(
-                    f"expected {width} fields, found {len(row)}. Put double quotes around a text "
-                    f"that holds {scan.layout.delimiter!r} or a line break, and remove any notes.",
+                    f"expected {width} fields, found {len(row)}, starting {shown(row[0])}. Put "
+                    f"double quotes around a text that holds {scan.layout.delimiter!r} or a line "
+                    "break, and remove any line that is not a record.",
                     place,
                 )
             row = [*row, *[None] * (width - len(row))]

@@ -179,10 +179,12 @@ def _write_xlsx(stream: IO[bytes], batches: Batches) -> None:
                         f"Record {number} has a text of {len(cell):,} characters, but an xlsx "
                         f"cell holds {XLSX_MAX_CHARS:,}. Write .csv or .jsonl."
                     )
-                if isinstance(cell, str):  # `write` would make formulas and links of some.
-                    sheet.write_string(number, column, cell)
-                else:
+                if not isinstance(cell, str):
                     sheet.write(number, column, cell)
+                elif cell.startswith("<r>"):  # In one piece, xlsxwriter would take it for XML.
+                    sheet.write_rich_string(number, column, "<", "r", cell[2:])
+                else:  # `write` would make formulas and links of some texts.
+                    sheet.write_string(number, column, cell)
 
 
 _WRITERS: dict[str, Callable[[IO[bytes], Batches], None]] = {
