@@ -8,6 +8,7 @@ from typing import Any
 
 import xxhash
 
+from tempflax.data import synthetic
 from tempflax.errors import TempflaxError
 from tempflax.files import as_path, is_remote
 
@@ -49,6 +50,8 @@ def expand(source: Any) -> list[Any]:
     name = str(source)
     if name == STANDARD_INPUT or name.startswith(TFDS_PREFIX):
         return [name]
+    if name.startswith(synthetic.PREFIX):
+        return [str(synthetic.corpus_file(name))]
     if is_remote(name) and not name.startswith("gs://"):
         raise TempflaxError(f"{name}: only local and gs:// paths are read. Download it first.")
     try:

@@ -14,6 +14,7 @@ import msgspec
 
 from tempflax.data.delimited import FORMULA
 from tempflax.data.scan import CHUNK_ROWS
+from tempflax.data.sources import expand
 from tempflax.errors import TempflaxError
 from tempflax.files import PathLike, as_path, atomic_write, is_remote
 
@@ -50,10 +51,12 @@ def write_records(path: PathLike | None, records: Iterable[Record]) -> int:
     return count
 
 
-def check_output(path: PathLike | None) -> None:
-    """Refuses an output that could not be written, before the work that would fill it."""
+def check_output(path: PathLike | None, inputs: Any = None) -> None:
+    """Refuses an output that could not or must not be written, before the work that fills it."""
     if path is None:
         return
+    if inputs and as_path(path).resolve() in [as_path(s).resolve() for s in expand(inputs)]:
+        raise TempflaxError(f"{path} is also an input, and would be lost. Choose another --output.")
     ending, compressed = _ending(path)
     if ending not in _WRITERS or (compressed and ending in (".parquet", ".xlsx")):
         raise TempflaxError(

@@ -1,0 +1,3 @@
+from tempflax.cli import main
+
+main()

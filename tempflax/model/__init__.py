@@ -1,0 +1,1 @@
+"""The Flax encoder and head, and their weights in Hugging Face's layout."""

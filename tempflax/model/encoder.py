@@ -1,0 +1,140 @@
+"""A BERT-family encoder with a classification head, over rows of packed texts."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from tempflax.data.tokens import Tokens
+from tempflax.model import ops
+from tempflax.model.spec import ModelSpec
+
+Params = dict[str, Any]
+
+
+def kernel_in_axis(inputs: int, outputs: int) -> int:
+    """A kernel's shorter side comes first, so its gradient transposes the narrower operand."""
+    return 0 if inputs < outputs else 1
+
+
+class Dense(nn.Module):
+    features: int
+    bf16: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = tuple(sorted((x.shape[-1], self.features)))
+        kernel = self.param("kernel", nn.initializers.normal(0.02), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        product = ops.bf16_product if self.bf16 else ops.fp32_product
+        return product(x, kernel, kernel_in_axis(x.shape[-1], self.features)) + bias
+
+
+def _site(keys: jax.Array | None, number: int) -> jax.Array | None:
+    """Separate dropout keys for each place that drops."""
+    return None if keys is None else ops.fold_in(keys, number)
+
+
+def _layer_norm(spec: ModelSpec, name: str) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon=spec.layer_norm_eps, use_fast_variance=False, name=name)
+
+
+def _first_tokens(x: jax.Array, starts: jax.Array) -> jax.Array:
+    """Each text's first token. The lookup stays within a shard, so devices need not talk."""
+    by_shard = x.reshape(starts.shape[0], -1, *x.shape[1:])
+    return jax.vmap(lambda shard, at: shard[at])(by_shard, starts).reshape(-1, *x.shape[1:])
+
+
+class SelfAttention(nn.Module):
+    spec: ModelSpec
+    bf16: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, tokens: Tokens, keys: jax.Array | None) -> jax.Array:
+        length, heads = tokens.ids.shape[-1], self.spec.num_attention_heads
+        texts, positions = tokens.texts.reshape(-1, length), tokens.positions.reshape(-1, length)
+        precision = None if self.bf16 else jax.lax.Precision.HIGHEST
+
+        qkv = ops.store_cotangent(Dense(3 * x.shape[-1], self.bf16, name="qkv")(x))
+        query, key, value = (
+            ops.store_cotangent(part).reshape(*texts.shape, heads, -1).swapaxes(1, 2)
+            for part in jnp.split(qkv, 3, axis=-1)
+        )
+        query /= math.sqrt(query.shape[-1])
+        scores = jnp.einsum("rhqd,rhkd->rhqk", query, key, precision=precision)
+        same_text = texts[:, None, :, None] == texts[:, None, None, :]
+        weights = jax.nn.softmax(jnp.where(same_text, scores, -1e30))
+        if keys is not None:
+            keys = ops.fold_in(keys.reshape(-1, 1, length), jnp.arange(heads)[:, None])
+            rate = self.spec.attention_probs_dropout_prob
+            weights = ops.dropout(weights, rate, keys, places=positions[:, None, None, :])
+        context = jnp.einsum("rhqk,rhkd->rhqd", weights, value, precision=precision)
+        return context.swapaxes(1, 2).reshape(x.shape)
+
+
+class Layer(nn.Module):
+    spec: ModelSpec
+    bf16: bool
+    is_last: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, tokens: Tokens, keys: jax.Array | None) -> jax.Array:
+        spec, rate = self.spec, self.spec.hidden_dropout_prob
+        context = SelfAttention(spec, self.bf16, name="attention")(x, tokens, _site(keys, 0))
+        if self.is_last:  # The head reads first tokens only, so the others can stop here.
+            x, context, keys = jax.tree.map(
+                lambda array: _first_tokens(array, tokens.starts), (x, context, keys)
+            )
+        attended = Dense(spec.hidden_size, self.bf16, name="attention_out")(context)
+        x = _layer_norm(spec, "attention_norm")(x + ops.dropout(attended, rate, _site(keys, 1)))
+        hidden = ops.gelu(Dense(spec.intermediate_size, self.bf16, name="mlp_in")(x))
+        mixed = Dense(spec.hidden_size, self.bf16, name="mlp_out")(hidden)
+        return _layer_norm(spec, "mlp_norm")(x + ops.dropout(mixed, rate, _site(keys, 2)))
+
+
+class Embeddings(nn.Module):
+    spec: ModelSpec
+
+    @nn.compact
+    def __call__(self, tokens: Tokens) -> jax.Array:
+        spec = self.spec
+
+        def table(name: str, rows: int) -> jax.Array:
+            return self.param(name, nn.initializers.normal(0.02), (rows, spec.hidden_size))
+
+        positions = tokens.positions.ravel() + spec.first_position
+        x = table("words", spec.vocab_size)[tokens.ids.ravel()]
+        x += table("positions", spec.max_position_embeddings)[positions]
+        x += table("token_types", spec.type_vocab_size)[0]
+        return _layer_norm(spec, "norm")(x)
+
+
+class Encoder(nn.Module):
+    """Gives logits `[shards, slots, labels]`. Dropout is on when `text_keys` are given."""
+
+    spec: ModelSpec
+    bf16: bool = False
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, text_keys: jax.Array | None = None) -> jax.Array:
+        spec, layers = self.spec, self.spec.num_hidden_layers
+        token_keys = head_keys = None
+        if text_keys is not None:
+            token_keys = jax.vmap(lambda keys, at: keys[at])(text_keys, tokens.texts)
+            token_keys = ops.fold_in(token_keys, tokens.positions).ravel()
+            head_keys = ops.fold_in(text_keys.ravel(), spec.max_tokens)
+
+        # Activations stay flat, [tokens, features]; only attention sees rows.
+        x = Embeddings(spec, name="embeddings")(tokens)
+        x = ops.dropout(x, spec.hidden_dropout_prob, _site(token_keys, layers))
+        for number in range(layers):
+            layer = Layer(spec, self.bf16, number == layers - 1, name=f"layer_{number}")
+            x = layer(x, tokens, _site(token_keys, number))
+
+        if not spec.is_bert:
+            x = ops.dropout(x, spec.head_dropout, _site(head_keys, 0))
+        x = jnp.tanh(Dense(spec.hidden_size, name="pooler")(x))
+        x = ops.dropout(x, spec.head_dropout, _site(head_keys, 1))
+        return Dense(spec.num_labels, name="classifier")(x).reshape(*tokens.starts.shape, -1)

@@ -1,0 +1,127 @@
+"""Orbax checkpoints that record their origin and are checked when read."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from tempflax import FORMAT_VERSION
+from tempflax.errors import TempflaxError
+from tempflax.files import PathLike
+from tempflax.progress import say
+from tempflax.training import cluster
+
+_KEPT = 2  # So that one damaged checkpoint costs one interval.
+
+
+def _word_sum(tree: Any) -> Any:
+    return [leaf.view(np.uint32).sum(dtype=np.uint32) for leaf in jax.tree.leaves(tree)]
+
+
+def _checksums(tree: Any) -> list[int]:
+    """Sums of each array's bits. They are the same under any sharding."""
+    on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    return [int(total) for total in (jax.jit(_word_sum) if on_device else _word_sum)(tree)]
+
+
+def has_checkpoint(folder: PathLike) -> bool:
+    path = epath.Path(folder)
+    return path.exists() and any(child.name.isdigit() for child in path.iterdir())
+
+
+class Checkpoints:
+    """A folder of numbered checkpoints. Saves run in the background; leaving the block waits."""
+
+    def __init__(self, folder: PathLike, read_only: bool = False) -> None:
+        self._folder = epath.Path(folder).resolve()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=_KEPT,
+            read_only=read_only,
+            create=not read_only,
+            cleanup_tmp_directories=not read_only,
+        )
+        handlers = {
+            "arrays": ocp.PyTreeCheckpointHandler(use_compression=False),
+            "about": ocp.JsonCheckpointHandler(),
+        }
+        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
+
+    def __enter__(self) -> "Checkpoints":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._saving():
+            self._manager.close()
+
+    def save(self, step: int, arrays: Any, about: dict[str, Any]) -> None:
+        about = about | {"format_version": FORMAT_VERSION, "checksums": _checksums(arrays)}
+        items = ocp.args.Composite(
+            arrays=ocp.args.PyTreeSave(arrays), about=ocp.args.JsonSave(about)
+        )
+        with self._saving():
+            self._manager.save(step, args=items, force=True)
+
+    def check(self) -> None:
+        """Raises if a background save has failed."""
+        with self._saving():
+            self._manager.check_for_errors()
+
+    def restore(
+        self, step: int, like: Callable[[dict[str, Any]], Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """The arrays and their notes. `like` gives a tree to shard them as; else NumPy arrays."""
+        try:
+            about = self._restore(step, about=ocp.args.JsonRestore()).about
+            target = like(about) if like else None
+            placement = ocp.checkpoint_utils.construct_restore_args(target) if like else None
+            arrays = self._restore(step, arrays=ocp.args.PyTreeRestore(target, placement)).arrays
+            if _checksums(arrays) != about["checksums"]:
+                raise ValueError("its contents do not match their checksums")
+        except (MemoryError, jax.errors.JaxRuntimeError):
+            raise  # Not the checkpoint's fault.
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise TempflaxError(
+                f"The checkpoint {self._folder / str(step)} is damaged: {_cause(error)}."
+            ) from error
+        return arrays, about
+
+    def restore_newest(
+        self, like: Callable[[dict[str, Any]], Any]
+    ) -> tuple[int, Any, dict[str, Any]] | None:
+        """The newest checkpoint that is whole. Damaged ones are reported and set aside."""
+        for step in sorted(self._manager.all_steps(), reverse=True):
+            try:
+                return step, *self.restore(step, like)
+            except TempflaxError as error:
+                say(f"{error} Going back to the one before it, if any.")
+            cluster.barrier(f"damaged checkpoint {step}")
+            if cluster.is_lead():
+                aside = self._folder / f"damaged-{step}-{uuid.uuid4().hex[:8]}"
+                (self._folder / str(step)).rename(aside)
+            cluster.barrier(f"checkpoint {step} set aside")
+            self._manager.reload()
+        return None
+
+    def _restore(self, step: int, **items: Any) -> Any:
+        return self._manager.restore(step, args=ocp.args.Composite(**items))
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RuntimeError) as error:
+            raise TempflaxError(
+                f"A checkpoint could not be saved in {self._folder}: {_cause(error)}. Earlier "
+                "ones are intact; free some space and run the same command again."
+            ) from error
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition(" [source locations")[0].partition("\n")[0][:400] or repr(error)

@@ -1,0 +1,108 @@
+"""The device mesh, and the choices that depend on the hardware."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from tempflax.cache import cache_folder
+
+T = TypeVar("T")
+
+_CPU_COMPILER_OPTIONS = {
+    # Runs each weight's update right after its gradient, while that is still in the cache.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # Keeps the model's optimization barriers until fusion, which is what they are there to stop.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_SMALLEST_SHARDED_WEIGHT = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """Every device of every host, along one axis that batches are split over."""
+
+    mesh: Mesh
+
+    @classmethod
+    def available(cls, count: int | None = None) -> "Devices":
+        if not jax.config.jax_compilation_cache_dir:
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+        return cls(Mesh(np.array(devices[:count]), ("data",), axis_types=(AxisType.Auto,)))
+
+    @property
+    def count(self) -> int:
+        return self.mesh.size
+
+    @property
+    def first(self) -> Any:
+        return self.mesh.local_devices[0]
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.first.platform == "cpu"
+
+    @functools.cached_property
+    def local_places(self) -> list[int]:
+        """Where this host's devices lie along the axis."""
+        devices = list(self.mesh.devices.flat)
+        return [devices.index(device) for device in self.mesh.local_devices]
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def split_along(self, axis: int) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, "data"))
+
+    def weight_sharding(self, shape: tuple[int, ...], shard: bool) -> NamedSharding:
+        axes = [axis for axis, size in enumerate(shape) if size % self.count == 0]
+        if shard and axes and math.prod(shape) >= _SMALLEST_SHARDED_WEIGHT:
+            return self.split_along(axes[-1])
+        return self.replicated
+
+    def put(self, tree: T, shard: bool = False) -> T:
+        """Places arrays of which every host has the whole."""
+
+        def put_one(array: np.ndarray) -> jax.Array:
+            sharding = self.weight_sharding(array.shape, shard)
+            return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+        return jax.tree.map(lambda array: put_one(np.asarray(array)), tree)
+
+    def put_shards(self, tree: T, axis: int = 0) -> T:
+        """Places arrays of which each host has its own devices' part along `axis`."""
+        sharding = self.split_along(axis)
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        compiler_options = _CPU_COMPILER_OPTIONS if self.is_cpu else None
+        return jax.jit(function, compiler_options=compiler_options, **options)
+
+    def uses_bf16(self, precision: str) -> bool:
+        if precision != "auto":
+            return precision == "bf16"
+        if self.is_cpu:
+            features = Path("/proc/cpuinfo")
+            return features.exists() and "avx512_bf16" in features.read_text()
+        capability = str(getattr(self.first, "compute_capability", ""))
+        return not capability[:1].isdigit() or float(capability) >= 8  # NVIDIA: from Ampere on.
+
+    def describe(self) -> str:
+        return f"{self.count} x {self.first.device_kind} on {jax.process_count()} host(s)"
+
+
+def to_host(tree: T) -> T:
+    if jax.process_count() == 1:
+        return jax.tree.map(np.asarray, tree)
+    return multihost_utils.process_allgather(tree, tiled=True)
