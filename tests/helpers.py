@@ -46,7 +46,6 @@ def write_tiny_bert(folder, seed=0, **changes):
         "intermediate_size": 64,
         "max_position_embeddings": 64,
         "pad_token_id": 0,
-        "initializer_range": 0.1,
     } | changes
     folder.mkdir(exist_ok=True)
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
@@ -71,9 +70,9 @@ def tiny_settings(model, data):
         "data.eval": [str(data / "test_2016.jsonl"), str(data / "test_2021.jsonl")],
         "batch_size": 16,
         "ship": "last",
-        "teacher.epochs": 6,
+        "teacher.epochs": 12,
         "teacher.learning_rate": 3e-3,
         "pseudo_labels.shard_rows": 128,
-        "student.steps": 100,
+        "student.steps": 200,
         "finetune.epochs": 2,
     }

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -100,6 +102,28 @@ class Devices:
 
     def describe(self) -> str:
         return f"{self.count} x {self.first.device_kind} on {jax.process_count()} host(s)"
+
+
+class Programs:
+    """A jitted function's executables, one for each key, with a clock on their compilation."""
+
+    def __init__(self, jitted: Any, devices: Devices) -> None:
+        self._jitted, self._devices = jitted, devices
+        self.compiled: dict[Hashable, Any] = {}
+        self.compile_seconds = 0.0
+
+    def run(self, key: Hashable, *arguments: Any) -> Any:
+        if key not in self.compiled:
+            started = time.perf_counter()
+            program = self._jitted.lower(*arguments).compile()
+            self.compile_seconds += time.perf_counter() - started
+            if self._devices.is_cpu:  # There the system would kill the process, with no message.
+                sizes = program.memory_analysis()
+                needed = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
+                if needed > psutil.virtual_memory().total:
+                    raise MemoryError(f"a step needs {needed / 1e9:.0f} GB")
+            self.compiled[key] = program
+        return self.compiled[key](*arguments)
 
 
 def to_host(tree: T) -> T:

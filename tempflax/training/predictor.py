@@ -18,7 +18,7 @@ from tempflax.data.tokens import Prefixes, assemble
 from tempflax.errors import TempflaxError
 from tempflax.model.encoder import Encoder, Params
 from tempflax.model.spec import ModelSpec
-from tempflax.training.devices import Devices
+from tempflax.training.devices import Devices, Programs
 
 _CPU_SHARD_TOKENS = 1024  # Activations then stay in the cache.
 _ACCELERATOR_SHARD_TOKENS = 32768
@@ -71,7 +71,7 @@ class Predictor:
             return array if isinstance(array, jax.Array) else devices.put(array)
 
         self._params = jax.tree.map_with_path(place, params)
-        self._forward = jitted_forward(Encoder(spec, bf16), devices)
+        self.programs = Programs(jitted_forward(Encoder(spec, bf16), devices), devices)
         self._spec, self._pack, self._devices = spec, compute.pack, devices
         self.prefixes, self._device_prefixes = prefixes, devices.put(prefixes)
         self.tokens = self.cells = 0  # So far; cells are tokens and padding.
@@ -110,7 +110,8 @@ class Predictor:
                 on_progress(int(is_text.sum()))
 
         for indices, batch in prefetch(self._batches(examples, rows)):
-            outputs = self._forward(self._params, batch, self._device_prefixes, draw)
+            key = batch.slots.shape, draw is None
+            outputs = self.programs.run(key, self._params, batch, self._device_prefixes, draw)
             in_flight.append((indices, outputs))
             if len(in_flight) > _BATCHES_IN_FLIGHT:
                 collect()

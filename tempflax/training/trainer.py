@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import math
-import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-import psutil
 
 from tempflax.config import ComputeConfig
 from tempflax.data.dates import FIRST_YEAR
@@ -19,7 +17,7 @@ from tempflax.data.train_batches import StepOrder, StepPacker
 from tempflax.errors import TempflaxError
 from tempflax.model.encoder import Encoder, Params
 from tempflax.model.spec import ModelSpec
-from tempflax.training.devices import Devices, to_host
+from tempflax.training.devices import Devices, Programs, to_host
 from tempflax.training.predictor import Predictor
 from tempflax.training.step import StepInputs, initial_state, jitted_steps
 from tempflax.training.vocabulary import Vocabulary
@@ -74,7 +72,7 @@ class Trainer:
         dev: Examples | None = None,
     ) -> None:
         """`load_start` is called again at the end, so that the whole table need not be held."""
-        self.recipe, self.devices, self.compile_seconds = recipe, devices, 0.0
+        self.recipe, self.devices = recipe, devices
         self._load_start, self._labels, self._compute, self._dev = load_start, labels, compute, dev
         used = [np.asarray(prefixes.end_id)]
         for texts in filter(None, (examples, dev)):
@@ -102,11 +100,14 @@ class Trainer:
         self._packer = StepPacker(examples.lengths, recipe.batch_size, shards, compute.pack)
 
         encoder = Encoder(self._spec, devices.uses_bf16(compute.precision))
-        self._jitted = jitted_steps(encoder, devices, compute.shard_weights)
-        self.programs: dict[Shape, Any] = {}
+        self.programs = Programs(jitted_steps(encoder, devices, compute.shard_weights), devices)
         with self.explaining_memory():
             params = self._vocabulary.shrink(load_start())
             self.state = initial_state(params, devices, compute.shard_weights)
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.programs.compile_seconds
 
     def dispatches(self, start: int, ends_call: Callable[[int], bool]) -> Iterator[Dispatch]:
         """The steps from `start` on. No call runs past a count of steps that `ends_call`."""
@@ -127,11 +128,7 @@ class Trainer:
         """Starts the steps and returns their losses, without waiting for them."""
         count = self.devices.put(np.int32(len(dispatch.steps)))
         arguments = self.state, dispatch.inputs, count, self._device_prefixes
-        if dispatch.shape not in self.programs:
-            started = time.perf_counter()
-            self.programs[dispatch.shape] = self._compile(arguments)
-            self.compile_seconds += time.perf_counter() - started
-        self.state, losses = self.programs[dispatch.shape](*arguments)
+        self.state, losses = self.programs.run(dispatch.shape, *arguments)
         return losses
 
     def dev_logits(self) -> np.ndarray:
@@ -160,15 +157,6 @@ class Trainer:
                 f"--config.compute.accumulation_steps={2 * self._parts} or more: each step is then "
                 "split into smaller parts, with the same result."
             ) from error
-
-    def _compile(self, arguments: tuple[Any, ...]) -> Any:
-        program = self._jitted.lower(*arguments).compile()
-        if self.devices.is_cpu:  # There the system would kill the process, with no message.
-            sizes = program.memory_analysis()
-            needed = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
-            if needed > psutil.virtual_memory().total:
-                raise MemoryError(f"a step needs {needed / 1e9:.0f} GB")
-        return program
 
     def _prepare(self, steps: range, shape: Shape, group: list[list[Shard]]) -> Dispatch:
         count, places = self.devices.count, self.devices.local_places
