@@ -2,7 +2,8 @@
 
 from absl import flags
 
-from tempflax.cli.parsing import CONFIG, MODEL, READING, Arguments, Command, Flag
+from tempflax.cli.experiments import EXPERIMENTS
+from tempflax.cli.parsing import CONFIG, MODEL, READING, Arguments, Command, Flag, UsageError
 
 _SOURCE = "A file, folder, glob or tfds:NAME/SPLIT"
 _INPUTS = Flag("input", f"{_SOURCE}; repeat for more.", None, True, flags.DEFINE_multi_string)
@@ -47,6 +48,64 @@ def _evaluate(arguments: Arguments) -> None:
         write_summary(arguments.output, summary)
 
 
+def _inspect(arguments: Arguments) -> None:
+    """Show how files are read and what is in them, before spending hours on them."""
+    from tempflax.data.writer import check_output
+    from tempflax.workflow.inspection import inspect
+    from tempflax.workflow.inspection_tables import format_inspection
+
+    check_output(arguments.output, arguments.input)
+    print(format_inspection(inspect(arguments.input, arguments.config, arguments.output)))
+
+
+def _report(arguments: Arguments) -> None:
+    """Draw a run's report.html again, or compare several runs."""
+    from tempflax.workflow.report import write_report
+
+    print(write_report(arguments.workdir, arguments.output))
+
+
+def _probe(arguments: Arguments) -> None:
+    """Make the paper's Table 1: the same texts under a range of years."""
+    from tempflax.data.writer import check_output, write_records
+    from tempflax.workflow.classifier import Classifier
+    from tempflax.workflow.datasets import read_options
+    from tempflax.workflow.probe import Probe, parse_years, read_texts
+
+    if not arguments.text and not arguments.input:
+        raise UsageError("probe needs --text or --input.")
+    check_output(arguments.output, arguments.input)
+    years = parse_years(arguments.years) if arguments.years else None
+    texts = list(arguments.text or [])
+    if arguments.input:
+        texts += read_texts(arguments.input, read_options(arguments.config.data))
+    probe = Probe.run(Classifier(arguments.model, arguments.config.compute), texts, years)
+    print(probe.table(arguments.label))
+    if arguments.output:
+        write_records(arguments.output, probe.records())
+
+
+def _export(arguments: Arguments) -> None:
+    """Write a model as a standard Hugging Face folder."""
+    from tempflax.workflow.export import export
+
+    print(export(arguments.model, arguments.output))
+
+
+def _submit(arguments: Arguments) -> None:
+    """Write the zip that the LongEval competition takes."""
+    from tempflax.data.writer import check_output
+    from tempflax.workflow.classifier import Classifier
+    from tempflax.workflow.datasets import read_options
+    from tempflax.workflow.submission import write_submission
+
+    check_output(arguments.output, arguments.input, only=".zip")
+    model = Classifier(arguments.model, arguments.config.compute)
+    options = read_options(arguments.config.data)
+    write_submission(model, arguments.input, arguments.round, arguments.output, options)
+    print(arguments.output)
+
+
 COMMANDS = {
     "run": Command(
         _run,
@@ -71,4 +130,44 @@ COMMANDS = {
         _evaluate,
         [MODEL, _INPUTS, Flag("output", "Also write the scores, as .json or a table."), *READING],
     ),
+    "inspect": Command(
+        _inspect,
+        [
+            _INPUTS,
+            Flag("output", "Also write the rows as read. Its ending names the format."),
+            CONFIG,
+            *READING,
+        ],
+    ),
+    "report": Command(
+        _report,
+        [
+            Flag("workdir", "A run's folder; repeat to compare.", None, True, _INPUTS.define),
+            Flag("output", "An .html file. Unset, for one run: report.html in its workdir."),
+        ],
+    ),
+    "probe": Command(
+        _probe,
+        [
+            MODEL,
+            Flag("text", "A text to probe; repeat for more.", define=flags.DEFINE_multi_string),
+            Flag("input", f"{_SOURCE}. A .txt file has one text a line, and no dates."),
+            Flag("years", "Such as 2013-2016,2021. Unset: those that the model trained on."),
+            Flag("label", "The class to show. Unset: the second of two, else the likeliest."),
+            Flag("output", "Also write every probability. Its ending names the format."),
+            *READING,
+        ],
+    ),
+    "export": Command(_export, [MODEL, Flag("output", "A new or empty folder.", required=True)]),
+    "submit": Command(
+        _submit,
+        [
+            MODEL,
+            _INPUTS,
+            Flag("round", "test (three files) or practice (two).", "test"),
+            Flag("output", "A .zip file.", "submission.zip"),
+            *READING,
+        ],
+    ),
+    **EXPERIMENTS,
 }

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 import tempflax
+from tempflax.data.writer import check_output
 from tempflax.errors import TempflaxError
 from tempflax.files import PathLike, as_path, atomic_write
 from tempflax.workflow.datasets import set_names
@@ -22,8 +23,7 @@ def write_report(workdirs: Sequence[PathLike], output: PathLike | None = None) -
     """Draws the page from the workdirs alone, and returns its path."""
     if output is None and len(workdirs) > 1:
         raise TempflaxError("A comparison belongs to no one workdir. Give --output=FILE.html.")
-    if output is not None and not str(output).lower().endswith(".html"):
-        raise TempflaxError(f"{output}: expected an output ending in .html.")
+    check_output(output, only=".html")
     names = set_names([_named(workdir) for workdir in workdirs])
     runs = [Run(workdir, name) for workdir, name in zip(workdirs, names, strict=True)]
     with figures.style():

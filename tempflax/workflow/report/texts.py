@@ -21,7 +21,7 @@ from tempflax.workflow.report.run import Run
 _SHOWN_TEXTS = 8
 _SHOWN_WORDS = 30
 _SCORED_TEXTS_FOR_WORDS = 30_000
-_RISE = 8  # A new word is at least this many times as common as it was.
+_RISE = 5  # A new word is at least this many times as common as it was.
 _FEWEST_USES = 5
 _PROBED_TEXTS, _PROBED_YEARS = 72, 5
 
