@@ -67,7 +67,7 @@ def test_several_files_show_shared_texts_and_lost_punctuation(inspect, tmp_path)
 
 def test_the_sample_of_a_long_file_stands_for_all_of_it(inspect, tmp_path):
     path = rows_file(tmp_path / "long.jsonl", ["so"] * 30_000 + ["so!"] * 30_000)
-    share = re.search(r"\npunctuation (.*)%", inspect(path))[1]
+    share = re.search(r"\nlong.jsonl ([\d.]+)%", inspect(path))[1]
     assert float(share) == pytest.approx(50, abs=0.5)
 
 

@@ -31,9 +31,9 @@ from tempflax.workflow.datasets import read_options, set_names
 # Marks that one text pipeline keeps and another removes.
 TRAITS = {
     "punctuation": re.compile(f"[{re.escape(string.punctuation)}]"),
-    "capital letters": re.compile(r"[A-ZÀ-ÖØ-Þ\u0391-\u03a9\u0410-\u042f]"),
+    "capitals": re.compile(r"[A-ZÀ-ÖØ-Þ\u0391-\u03a9\u0410-\u042f]"),
     "digits": re.compile(r"\d"),
-    "characters beyond ASCII": re.compile(r"[^\x00-\x7f]"),
+    "non-ASCII": re.compile(r"[^\x00-\x7f]"),
     "emoji": re.compile(r"[\u2600-\u27bf\U0001f000-\U0001faff]"),
     "@handles": re.compile(r"@\w"),
     "#hashtags": re.compile(r"#\w"),
@@ -46,7 +46,7 @@ _MOST_FILES_APART = 12
 
 
 class Contents:
-    """What one source holds. Memory grows by eight bytes a row."""
+    """What one source holds. Of each row, only a hash stays in memory."""
 
     def __init__(self, name: str, reader: Reader) -> None:
         self.name, self.reader = name, reader

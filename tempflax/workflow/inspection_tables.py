@@ -95,9 +95,8 @@ def _counts(file: Contents, classes: dict[str, str]) -> Iterator[str]:
 
 
 def _traits(files: Sequence[Contents]) -> str:
-    names = [printable(file.name[-24:]) for file in files]
-    rows = [[trait, *(f"{file.share_with(trait):.1%}" for file in files)] for trait in TRAITS]
-    return format_table(["texts with", *names], rows)
+    rows = [[printable(f.name), *(f"{f.share_with(t):.1%}" for t in TRAITS)] for f in files]
+    return format_table(["texts with", *TRAITS], rows)
 
 
 def _differences(files: Sequence[Contents]) -> Iterator[str]:

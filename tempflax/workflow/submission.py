@@ -38,7 +38,7 @@ def write_submission(
             f"Expected {count} files for the {round_name} round ({', '.join(SETS[:count])}); "
             f"found {len(singles)}. Check --input and --round."
         )
-    by_year = {}
+    by_year: dict[int, tuple[str, list[str], np.ndarray]] = {}
     for single in singles:
         reader = Reader(single, options, "ignored")
         chunks = list(reader)

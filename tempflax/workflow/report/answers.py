@@ -10,7 +10,7 @@ from tempflax import metrics
 from tempflax.workflow.report.run import Run, SetKey
 from tempflax.workflow.scores import Predictions, summarise
 
-_FEWEST_ROWS_IN_A_YEAR = 30
+_FEWEST_ROWS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ def decay(run: Run) -> dict[str, Any] | None:
     years = [int(score["name"]) for score in summary["years"]]
     return (
         _longest_drop(summary["sets"], set_years, 1)
-        or _longest_drop(summary["years"], years, _FEWEST_ROWS_IN_A_YEAR)
+        or _longest_drop(summary["years"], years, _FEWEST_ROWS)
         or _drop_from_dev(run)
     )
 
@@ -107,7 +107,7 @@ def _drop_from_dev(run: Run) -> dict[str, Any] | None:
     ends = [dataclasses.replace(dev, name="dev"), scored.where(is_newer, "the newer eval rows")]
     if (ends[1].labels < 0).all():  # An estimate is only compared with another estimate.
         ends[0] = dataclasses.replace(ends[0], labels=np.full_like(dev.labels, -1))
-    return _longest_drop(summarise(ends)["sets"], [*map(_typical_year, ends)], 1)
+    return _longest_drop(summarise(ends)["sets"], [*map(_typical_year, ends)], _FEWEST_ROWS)
 
 
 def self_labelling(run: Run) -> dict[str, Any] | None:

@@ -147,7 +147,8 @@ def pseudo_labels(pseudo: PseudoSummary, labels: Sequence[str]) -> str:
     layers = {labels[label]: shares[:, label] for label in commonest[:kept]}
     if kept < len(labels):
         layers[f"{len(labels) - kept:,} other classes"] = shares[:, commonest[kept:]].sum(1)
-    figure = Figure((_WIDTH, 3.1))
+    columns = min(10, 110 // (8 + min(_NAME_CHARS + 6, max(map(len, layers)))))  # Of the legend.
+    figure = Figure((_WIDTH, 2.9 + 0.2 * len(layers) / columns))
     mix, confidence = figure.subplots(1, 2, width_ratios=[3, 2])
     edges = np.ravel([(year - 0.42, year + 0.42) for year in pseudo.years])
     handles, bottom = {}, np.zeros(len(pseudo.years))
@@ -158,15 +159,13 @@ def pseudo_labels(pseudo: PseudoSummary, labels: Sequence[str]) -> str:
         bottom = bottom + layer
     mix.set(title="class mix, by true year", ylim=(0, 1))
     mix.yaxis.set_major_formatter(PercentFormatter(1))
-    columns = 1 + (len(handles) > 10)
-    stacked = dict(reversed(handles.items()))
-    _legend(mix, stacked, loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns, fontsize=8)
+    _legend(figure, handles, loc="outside lower left", ncols=columns, fontsize=8.5)
     confidence.plot(pseudo.years, pseudo.confidence, "o-", color=_PHASE_COLOURS["teacher"], ms=4)
     confidence.set(title="the teacher's mean confidence", xlim=(edges[0], edges[-1]))
     confidence.set_ylim(
         max(0, pseudo.confidence.min() - 0.05), min(1.005, pseudo.confidence.max() + 0.05)
     )
-    _year_ticks(mix, 6)
+    _year_ticks(mix, 10)
     _year_ticks(confidence, 5)
     return _data_url(figure)
 
