@@ -1,10 +1,13 @@
 """The command line: flags and printing. Commands import what they need, so help is instant."""
 
+import _thread
 import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
+from typing import Any
 
 import tempflax
 from tempflax.cli import parsing
@@ -19,11 +22,14 @@ EXIT_RETRY = 75  # EX_TEMPFAIL: a scheduler should run the same command again.
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report as errors.
     status = dispatch(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()
     if status:
+        if cluster := sys.modules.get("tempflax.training.cluster"):  # Else none was joined.
+            cluster.leave()
         os._exit(status)  # Threads that wait on a pipe or on another host must not hold us.
 
 
@@ -52,6 +58,14 @@ def dispatch(arguments: Sequence[str]) -> int:
     except (TempflaxError, OSError) as error:
         return _fail(str(error), EXIT_ERROR)
     return 0
+
+
+def _repeat_lost_interrupt(lost: Any) -> None:
+    """Python drops an exception raised in a callback, such as JAX's on garbage collection."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()
+    elif str(lost.exc_value) != "Event loop is closed":  # Orbax, after an error that we report.
+        sys.__unraisablehook__(lost)
 
 
 def _fail(message: str, status: int) -> int:

@@ -8,15 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 
 from tempflax import FORMAT_VERSION
 from tempflax.errors import TempflaxError
-from tempflax.files import PathLike
+from tempflax.files import PathLike, as_path, is_remote
 from tempflax.progress import say
 from tempflax.training import cluster
 
 _KEPT = 2  # So that one damaged checkpoint costs one interval.
+
+
+class DamagedCheckpoint(TempflaxError):
+    pass
 
 
 def _word_sum(tree: Any) -> Any:
@@ -30,7 +33,7 @@ def _checksums(tree: Any) -> list[int]:
 
 
 def has_checkpoint(folder: PathLike) -> bool:
-    path = epath.Path(folder)
+    path = as_path(folder)
     return path.exists() and any(child.name.isdigit() for child in path.iterdir())
 
 
@@ -38,12 +41,14 @@ class Checkpoints:
     """A folder of numbered checkpoints. Saves run in the background; leaving the block waits."""
 
     def __init__(self, folder: PathLike, read_only: bool = False) -> None:
-        self._folder = epath.Path(folder).resolve()
+        self._folder = as_path(folder) if is_remote(folder) else as_path(folder).resolve()
         options = ocp.CheckpointManagerOptions(
             max_to_keep=_KEPT,
             read_only=read_only,
             create=not read_only,
             cleanup_tmp_directories=not read_only,
+            # Otherwise, if a folder cannot be made, the save waits 20 minutes for it.
+            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
         )
         handlers = {
             "arrays": ocp.PyTreeCheckpointHandler(use_compression=False),
@@ -74,20 +79,18 @@ class Checkpoints:
     def restore(
         self, step: int, like: Callable[[dict[str, Any]], Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """The arrays and their notes. `like` gives a tree to shard them as; else NumPy arrays."""
-        try:
+        """NumPy arrays and their notes. `like` turns the notes into a tree of the same form.
+
+        Every host reads all of it, so any devices can take it, and all hosts see any damage.
+        """
+        with self._reading(step):
             about = self._restore(step, about=ocp.args.JsonRestore()).about
-            target = like(about) if like else None
-            placement = ocp.checkpoint_utils.construct_restore_args(target) if like else None
-            arrays = self._restore(step, arrays=ocp.args.PyTreeRestore(target, placement)).arrays
+        target = like(about) if like else None
+        on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), target)
+        with self._reading(step):
+            arrays = self._restore(step, arrays=ocp.args.PyTreeRestore(target, on_host)).arrays
             if _checksums(arrays) != about["checksums"]:
                 raise ValueError("its contents do not match their checksums")
-        except (MemoryError, jax.errors.JaxRuntimeError):
-            raise  # Not the checkpoint's fault.
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            raise TempflaxError(
-                f"The checkpoint {self._folder / str(step)} is damaged: {_cause(error)}."
-            ) from error
         return arrays, about
 
     def restore_newest(
@@ -97,7 +100,7 @@ class Checkpoints:
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
                 return step, *self.restore(step, like)
-            except TempflaxError as error:
+            except DamagedCheckpoint as error:
                 say(f"{error} Going back to the one before it, if any.")
             cluster.barrier(f"damaged checkpoint {step}")
             if cluster.is_lead():
@@ -111,9 +114,21 @@ class Checkpoints:
         return self._manager.restore(step, args=ocp.args.Composite(**items))
 
     @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
+    def _reading(self, step: int) -> Iterator[None]:
         try:
             yield
+        except (MemoryError, PermissionError, jax.errors.JaxRuntimeError):
+            raise  # Not the checkpoint's fault.
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise DamagedCheckpoint(
+                f"The checkpoint {self._folder / str(step)} is damaged: {_cause(error)}."
+            ) from error
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            with cluster.explaining_lost_hosts():
+                yield
         except (OSError, ValueError, RuntimeError) as error:
             raise TempflaxError(
                 f"A checkpoint could not be saved in {self._folder}: {_cause(error)}. Earlier "

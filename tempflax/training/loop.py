@@ -117,13 +117,13 @@ def train(
     def ends_call(step: int) -> bool:
         return step % policy.every_steps == 0 or is_scored(step)
 
-    with trainer.explaining_memory(), Checkpoints(folder / CHECKPOINTS) as checkpoints:
-        step = _resume(name, trainer, checkpoints, stopping)
-        with (
-            TrainingLog(folder, step) as log,
-            Progress(name, total, "steps", step) as progress,
-            deferred_signals() as signalled,
-        ):
+    with (
+        deferred_signals() as signalled,
+        trainer.explaining_memory(),
+        Checkpoints(folder / CHECKPOINTS) as checkpoints,
+    ):
+        step = _resume(name, trainer, checkpoints, stopping, origin)
+        with TrainingLog(folder, step) as log, Progress(name, total, "steps", step) as progress:
             meter, last_save = Meter(name, trainer, log, progress), time.monotonic()
             start = total if stopping and stopping.has_stalled(step) else step
             for dispatch in prefetch(trainer.dispatches(start, ends_call)):
@@ -165,23 +165,48 @@ def _save(
     stopping: EarlyStopping | None,
     origin: dict[str, Any],
 ) -> None:
-    arrays, about = dict(trainer.state), dict(origin)
+    arrays, about = dict(trainer.state), origin | {"parameters": _parameter_count(trainer)}
     if stopping and stopping.best_params:
         arrays["best"] = stopping.best_params
         about |= {"best_score": stopping.best_score, "best_step": stopping.best_step}
     checkpoints.save(step, arrays, about)
 
 
+def _parameter_count(trainer: Trainer) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(trainer.state["params"]))
+
+
 def _resume(
-    name: str, trainer: Trainer, checkpoints: Checkpoints, stopping: EarlyStopping | None
+    name: str,
+    trainer: Trainer,
+    checkpoints: Checkpoints,
+    stopping: EarlyStopping | None,
+    origin: dict[str, Any],
 ) -> int:
     def like(about: dict[str, Any]) -> dict[str, Any]:
+        """A whole checkpoint that does not fit must not be set aside as a damaged one."""
+        fix = f"move {name}/{CHECKPOINTS} out of the workdir to start the {name} again."
+        if about.get("id") != origin.get("id"):
+            raise TempflaxError(
+                f"The {name}'s checkpoint is from another run: expected the id "
+                f"{origin.get('id')}; found {about.get('id')}. Put the right one back, or {fix}"
+            )
+        if about.get("parameters") != _parameter_count(trainer):
+            raise TempflaxError(
+                f"The {name}'s checkpoint has {about.get('parameters')} parameters; expected "
+                f"{_parameter_count(trainer)}. Set compute.compact_embeddings as it was, or {fix}"
+            )
         return trainer.state | ({"best": trainer.state["params"]} if "best_step" in about else {})
 
     newest = checkpoints.restore_newest(like)
     if newest is None:
         return 0
-    step, arrays, about = newest
+    step, saved, about = newest
+    arrays = jax.tree.map(
+        lambda now, then: jax.make_array_from_callback(now.shape, now.sharding, then.__getitem__),
+        like(about),
+        saved,
+    )
     if stopping and "best" in arrays:
         stopping.best_params = arrays.pop("best")
         stopping.best_score, stopping.best_step = about["best_score"], about["best_step"]

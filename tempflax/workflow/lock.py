@@ -1,10 +1,10 @@
 """One run at a time in a folder. A dead run's lock is never in the way for long."""
 
+import _thread
 import contextlib
-import os
-import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,7 +27,7 @@ def _in_use(folder: Any) -> TempflaxError:
 @contextlib.contextmanager
 def exclusive(folder: Any) -> Iterator[None]:
     if is_remote(folder):
-        with lease(folder):
+        with lease(folder, _RENEW_SECONDS):
             yield
         return
     lock = filelock.FileLock(folder / LOCK_FILE)  # The system frees it when its holder dies.
@@ -42,25 +42,35 @@ def exclusive(folder: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def lease(folder: Any, renew_seconds: float = _RENEW_SECONDS) -> Iterator[None]:
+def lease(folder: Any, renew_seconds: float) -> Iterator[None]:
     """A bucket has no locks, so the holder keeps rewriting a file, and a newcomer watches it."""
     path = folder / LOCK_FILE
-    holder = f"{socket.gethostname()} {os.getpid()} {threading.get_ident()} "
-    if path.exists():
+    holder = f"{uuid.uuid4().hex} "
+
+    def read() -> str:
+        try:
+            return str(path.read_text())
+        except FileNotFoundError:
+            return ""
+
+    if seen := read():
         say(f"{folder} has a lock; checking whether its run is still alive")
-        seen = path.read_text()
         time.sleep(4 * renew_seconds)
-        if path.exists() and path.read_text() != seen:
+        if read() not in (seen, ""):
             raise _in_use(folder)
     path.write_text(holder)
     time.sleep(renew_seconds / 5)  # Of two that start together, the later write wins.
-    if not path.read_text().startswith(holder):
+    if not read().startswith(holder):
         raise _in_use(folder)
     released = threading.Event()
 
     def renew() -> None:
         while not released.wait(renew_seconds):
             with contextlib.suppress(OSError):  # The next attempt may get through.
+                if (found := read()) and not found.startswith(holder):
+                    say(f"Another run took over {folder} while this one was silent; stopping")
+                    _thread.interrupt_main()
+                    return
                 path.write_text(f"{holder}{time.time()}")
 
     renewer = threading.Thread(target=renew, daemon=True)
@@ -70,4 +80,5 @@ def lease(folder: Any, renew_seconds: float = _RENEW_SECONDS) -> Iterator[None]:
     finally:
         released.set()
         renewer.join()
-        path.unlink()
+        if read().startswith(holder):
+            path.unlink()

@@ -24,12 +24,13 @@ from tempflax.training import cluster, loop, pseudo_labels
 from tempflax.training.checkpoints import Checkpoints
 from tempflax.training.devices import Devices
 from tempflax.training.predictor import Predictor, YearDraw
+from tempflax.training.signals import deferred_signals
 from tempflax.training.trainer import Recipe, Trainer
 from tempflax.workflow import stored_model
 from tempflax.workflow.base_model import BaseModel
 from tempflax.workflow.datasets import Dataset, RunData, make_examples
 from tempflax.workflow.stored_model import ModelCard
-from tempflax.workflow.workdir import PHASES, PhaseInputs, begin_phase, phase_id, remove_tree
+from tempflax.workflow.workdir import PHASES, PhaseInputs, begin_phase, remove_tree, stored_id
 
 
 class Phases:
@@ -134,8 +135,20 @@ class Phases:
         )
         epoch = math.ceil(len(examples) / config.batch_size)
         stopping = loop.EarlyStopping(dev_labels, epoch, patience) if patience else None
-        trained = loop.train(phase, trainer, folder, origin, config.checkpoint, stopping)
+        with deferred_signals():  # To the end: the last steps are in no checkpoint.
+            trained = loop.train(phase, trainer, folder, origin, config.checkpoint, stopping)
+            self._store(card, origin, trained, dev, dev_labels)
 
+    def _store(
+        self,
+        card: ModelCard,
+        origin: dict[str, Any],
+        trained: loop.Trained,
+        dev: Examples,
+        dev_labels: np.ndarray,
+    ) -> None:
+        """Writes the weights, and last the card, which marks the phase as finished."""
+        phase, folder = card.phase, self._workdir / card.phase
         if cluster.is_lead():
             remove_tree(folder / stored_model.WEIGHTS)  # Left by an attempt that died here.
         cluster.barrier(f"{phase} trained")
@@ -157,13 +170,14 @@ class Phases:
 
     def _new_card(self, phase: str, years: set[int]) -> ModelCard:
         """The model's card, but for what training will measure."""
-        model, inputs = self._config.model, self.inputs[phase]
+        model = self._config.model
         parent = {"phase": "pretrained", "id": self.inputs["teacher"]["the files of model.name"]}
         if phase != "teacher":
-            parent = {"phase": PHASES[PHASES.index(phase) - 1], "id": inputs["the phase before"]}
+            before = PHASES[PHASES.index(phase) - 1]
+            parent = {"phase": before, "id": stored_id(self._workdir / before)}
         return ModelCard(
             phase=phase,
-            id=phase_id(inputs),
+            id=stored_id(self._workdir / phase),
             parent=parent,
             base_model=model.name,
             encoder_config=self._base.pretrained.config,
@@ -230,7 +244,8 @@ def _phase_inputs(config: Config, base: BaseModel, data: RunData) -> PhaseInputs
     inputs["teacher"] |= section("seed", "batch_size", "model", "optimizer")
     inputs["teacher"] |= {"the files of model.name": base.pretrained.fingerprint()}
     inputs["teacher"] |= contents("train", [data.train]) | contents("dev", data.dev)
+    inputs["teacher"] |= {"the names of the classes": list(data.classes)}
     inputs["pseudo_labels"] |= contents("unlabeled", [data.unlabeled] if data.unlabeled else [])
     for before, phase in itertools.pairwise(PHASES):
-        inputs[phase]["the phase before"] = phase_id(inputs[before])
+        inputs[phase] = inputs[before] | inputs[phase]
     return inputs

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tempflax.config import Config
-from tempflax.config_loading import suggest, to_yaml
+from tempflax.config_loading import SOURCE_KEYS, flatten, suggest, to_yaml
 from tempflax.data import synthetic
 from tempflax.data.tokens import Prefixes
 from tempflax.errors import TempflaxError
@@ -11,11 +11,12 @@ from tempflax.files import PathLike, atomic_write
 from tempflax.progress import say
 from tempflax.training import cluster
 from tempflax.training.devices import Devices
+from tempflax.workflow import report
 from tempflax.workflow.base_model import BaseModel
 from tempflax.workflow.datasets import RunData, load_data
 from tempflax.workflow.phases import Phases
 from tempflax.workflow.results import SCORED_ROLES, Results, rows_in_train, write_results
-from tempflax.workflow.workdir import PHASES, check_not_stale, claim, reuse_phases
+from tempflax.workflow.workdir import PHASES, PhaseInputs, check_not_stale, claim, reuse_phases
 
 CONFIG_FILE = "config.yaml"
 
@@ -33,10 +34,12 @@ def run(
             "There is nothing to train on. Give --config.data.train=FILE, or try "
             "--config=quickstart."
         )
+    cluster.initialize()
     with claim(path) as workdir:
         base = BaseModel.open(config.model)
         data = load_data(config, base.tokenizer)
         phases = Phases(config, base, data, workdir)
+        _check_hosts_agree(config, data, phases.inputs, [until, reuse is None])
         check_not_stale(workdir, phases.inputs)
         descriptions = _introduce(config, data, phases.prefixes)
         if cluster.is_lead():
@@ -47,7 +50,21 @@ def run(
         last = (until or PHASES[-1]) if data.unlabeled else "teacher"
         for phase in PHASES[: PHASES.index(last) + 1]:
             phases.run(phase)
-        return write_results(workdir, config, data, descriptions)
+        results = write_results(workdir, config, data, descriptions)
+        if cluster.is_lead():
+            report.write_report([workdir])
+        cluster.barrier("report written")
+        return results
+
+
+def _check_hosts_agree(config: Config, data: RunData, inputs: PhaseInputs, flags: Any) -> None:
+    """Paths may differ from host to host; their contents may not."""
+    paths = ("model.name", *SOURCE_KEYS)
+    settings = {key: value for key, value in flatten(config).items() if key not in paths}
+    settings["compute.precision"] = Devices.available().uses_bf16(config.compute.precision)
+    evals = [dataset.rows_fingerprint for dataset in data.eval]
+    others = {"the contents of data.eval": evals, "--until or --reuse": flags}
+    cluster.check_same(settings | inputs[PHASES[-1]] | others)
 
 
 def _introduce(config: Config, data: RunData, prefixes: Prefixes) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from tempflax.config import Config
 from tempflax.files import atomic_write, write_json
 from tempflax.progress import Progress
 from tempflax.training import cluster
+from tempflax.training.pseudo_labels import read_shard
 from tempflax.workflow.classifier import Classifier
 from tempflax.workflow.datasets import Dataset, RunData, is_among
 from tempflax.workflow.scores import ESTIMATE_NOTE, Predictions, format_f1, format_table, summarise
@@ -90,14 +91,13 @@ def _predictions_file(
             }
             (workdir / name).parent.mkdir(exist_ok=True)
             with atomic_write(workdir / name, "wb") as file:
-                pq.write_table(pa.table(columns), file)
+                pq.write_table(pa.table(columns), file, write_page_checksum=True)
         cluster.barrier(name)
     return name
 
 
 def read_predictions(path: Any, name: str, temperature: float) -> Predictions:
-    with path.open("rb") as file:
-        table = pq.ParquetFile(file).read(["year", "label", "logits"])
+    table = read_shard(path, ["year", "label", "logits"])
     logits = table["logits"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
     years, labels = np.asarray(table["year"]), np.asarray(table["label"])
     return Predictions(name, years, labels, metrics.softmax(logits, temperature))

@@ -112,7 +112,13 @@ def load_weights(folder: Any, card: ModelCard) -> Params:
         from tempflax.model.weights import load_params
 
         return load_params(folder, card.spec)
-    from tempflax.training.checkpoints import Checkpoints
+    from tempflax.training.checkpoints import Checkpoints, DamagedCheckpoint
 
-    with Checkpoints(folder / WEIGHTS, read_only=True) as checkpoints:
-        return checkpoints.restore(card.steps)[0]
+    try:
+        with Checkpoints(folder / WEIGHTS, read_only=True) as checkpoints:
+            return checkpoints.restore(card.steps)[0]
+    except DamagedCheckpoint as error:
+        raise TempflaxError(
+            f"{error} Copy the model again, or move {folder} out of its workdir and run the "
+            "same command to train it again."
+        ) from error
