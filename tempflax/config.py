@@ -113,7 +113,7 @@ class ComputeConfig:
     accumulation_steps: int | None = _key(
         None,
         "Split each step into this many parts, to use less memory. Unset: 1, or on a CPU parts "
-        "of up to 2,048 tokens.",
+        "of up to 3,072 tokens.",
         1,
     )
     steps_per_dispatch: int | None = _key(

@@ -20,8 +20,11 @@ def is_remote(path: PathLike) -> bool:
 def as_path(path: PathLike) -> Any:
     """An etils path for a bucket, else pathlib's: the same methods without the import time."""
     if is_remote(path):
+        import fsspec.config
         from etils import epath
 
+        # Other hosts and TensorStore write there too, so a cached listing is stale at once.
+        fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
         return epath.Path(path)
     return pathlib.Path(path).expanduser()
 

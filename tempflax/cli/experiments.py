@@ -39,7 +39,7 @@ def _bench(arguments: Arguments) -> None:
     from tempflax.workflow.benchmark import benchmark, format_benchmark
     from tempflax.workflow.workload import Workload
 
-    check_output(arguments.output, arguments.input)
+    check_output(arguments.output, arguments.input, only=".json")
     is_random = arguments.weights == "random"
     workload = Workload.make(arguments.config, arguments.input, arguments.lengths, is_random)
     result = benchmark(arguments.config, workload, arguments.steps, arguments.rows)

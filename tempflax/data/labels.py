@@ -11,7 +11,8 @@ from tempflax.errors import TempflaxError
 def class_names(spellings: Sequence[str], counts: Sequence[int]) -> tuple[str, ...]:
     """One name for each class, its commonest spelling. Numbers sort as numbers."""
     names: dict[str, str] = {}
-    for _, spelling in sorted(zip((-count for count in counts), spellings, strict=True)):
+    ranked = sorted(zip(counts, spellings, strict=True), reverse=True)  # On a tie, lower case.
+    for _, spelling in ranked:
         names.setdefault(label_key(spelling), spelling)
     are_numbers = all(key.removeprefix("-").isdecimal() for key in names)
     return tuple(names[key] for key in sorted(names, key=int if are_numbers else str))

@@ -112,9 +112,6 @@ def build_batch(examples: Examples, shards: Sequence[Shard], shape: Shape) -> Ba
     )
 
 
-def doublings(start: int) -> Iterator[int]:
-    return (start << power for power in itertools.count())
-
-
-def round_up_doubling(value: int, start: int) -> int:
-    return next(size for size in doublings(start) if size >= value)
+def round_up_doubling(value: float, start: int) -> int:
+    """The first of `start`, twice that, four times... to reach `value`."""
+    return next(start << power for power in itertools.count() if start << power >= value)

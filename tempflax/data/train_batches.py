@@ -4,17 +4,16 @@ Both are functions of the seed and the step, so a resumed run needs no saved dat
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from tempflax.data.packing import Shape, Shard, doublings, fill_rows, round_up_doubling
+from tempflax.data.packing import Shape, Shard, fill_rows, round_up_doubling
 
 _WINDOW_STEPS = 256
-_SHORTEST_ROW = 80  # Attention costs less in short rows, but they are harder to fill.
-_SLACK = 1.02
+_SHORTEST_ROW = 64  # Attention costs less in short rows, but they are harder to fill.
+_GROWTHS = (0.33, 1.02, 1.1, 1.3, 1.6, 2, 3, 5, 8, 16)
 
 
 def deal(indices: np.ndarray, lengths: np.ndarray, hands: int) -> list[np.ndarray]:
@@ -62,13 +61,20 @@ class StepOrder:
 
 
 class StepPacker:
-    """Fits a step's examples into `shards` equal shards, in the smallest of a few shapes."""
+    """Fits a step's examples into `shards` equal shards, in the cheapest shape that holds them.
 
-    def __init__(self, lengths: np.ndarray, batch_size: int, shards: int, pack: bool) -> None:
+    `width` is the encoder's: in a row of about that length, attention costs as much as the rest.
+    """
+
+    def __init__(
+        self, lengths: np.ndarray, batch_size: int, shards: int, width: int, pack: bool
+    ) -> None:
         self._lengths, self._shards, self._pack = lengths, shards, pack
         self._slots = math.ceil(batch_size / shards)
-        self._longest = int(lengths.max())
-        self._usual_tokens = float(lengths.mean()) * batch_size / shards * _SLACK
+        shapes = _ladder(float(lengths.mean()) * self._slots, self._slots, int(lengths.max()))
+        self._shapes = sorted(
+            set(shapes), key=lambda s: (s.rows * s.length * (width + s.length), s)
+        )
 
     def __call__(self, indices: np.ndarray) -> tuple[Shape, list[Shard]]:
         hands = deal(indices, self._lengths, self._shards) if self._shards > 1 else [indices]
@@ -78,20 +84,20 @@ class StepPacker:
             shape = Shape(self._slots, round_up_doubling(longest, 32), self._slots)
             return shape, [[[index] for index in hand] for hand, _ in texts]
         heaviest = max(sum(lengths) for _, lengths in texts)
-        for shape in self._shapes():
+        for shape in self._shapes:
             if shape.length >= longest and shape.rows * shape.length >= heaviest:
                 shards = [list(fill_rows(*hand, shape.length)) for hand in texts]
                 if max(map(len, shards)) <= shape.rows:
                     return shape, shards
-        raise AssertionError("the shapes grow without end")
+        raise AssertionError("the ladder ends in a shape that holds anything")
 
-    def _shapes(self) -> Iterator[Shape]:
-        """From cheapest to dearest: longer rows first, and then more tokens."""
-        for growth in itertools.chain([1.0, 1.1], (1.5**power for power in itertools.count(1))):
-            tokens = self._usual_tokens * growth
-            for limit in doublings(_SHORTEST_ROW):
-                rows = max(1, round(tokens / limit))
-                length = math.ceil(tokens / rows)
-                yield Shape(rows, length, self._slots)
-                if rows == 1 or length >= 2 * self._longest:
-                    break
+
+def _ladder(usual_tokens: float, slots: int, longest: int) -> Iterator[Shape]:
+    """Close rungs just above the usual size, where nearly all steps fall, and few elsewhere."""
+    yield Shape(slots, longest, slots)
+    for growth in _GROWTHS:
+        tokens = usual_tokens * growth
+        row_counts = (round(tokens / (_SHORTEST_ROW << power)) for power in range(5))
+        for rows in {1, slots // 2, *row_counts} & {*range(1, slots + 1)}:
+            if tokens / rows >= 0.85 * _SHORTEST_ROW or rows == 1:
+                yield Shape(rows, math.ceil(tokens / rows), slots)

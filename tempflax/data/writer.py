@@ -51,14 +51,17 @@ def write_records(path: PathLike | None, records: Iterable[Record]) -> int:
     return count
 
 
-def check_output(path: PathLike | None, inputs: Any = None) -> None:
+def check_output(path: PathLike | None, inputs: Any = None, only: str | None = None) -> None:
     """Refuses an output that could not or must not be written, before the work that fills it."""
     if path is None:
         return
     if inputs and as_path(path).resolve() in [as_path(s).resolve() for s in expand(inputs)]:
         raise TempflaxError(f"{path} is also an input, and would be lost. Choose another --output.")
     ending, compressed = _ending(path)
-    if ending not in _WRITERS or (compressed and ending in (".parquet", ".xlsx")):
+    if only:
+        if not str(path).lower().endswith(only):
+            raise TempflaxError(f"{path}: expected an output ending in {only}.")
+    elif ending not in _WRITERS or (compressed and ending in (".parquet", ".xlsx")):
         raise TempflaxError(
             f"{path}: expected an output ending in {', '.join(_WRITERS)}; "
             "the text formats may add .gz."

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from tempflax.data.tokens import Tokens
 from tempflax.model import ops
+from tempflax.model.attention import Pairs, attend
 from tempflax.model.spec import ModelSpec
 
 Params = dict[str, Any]
@@ -50,43 +51,37 @@ def _first_tokens(x: jax.Array, starts: jax.Array) -> jax.Array:
 class SelfAttention(nn.Module):
     spec: ModelSpec
     bf16: bool
+    number: int
 
     @nn.compact
-    def __call__(self, x: jax.Array, tokens: Tokens, keys: jax.Array | None) -> jax.Array:
-        length, heads = tokens.ids.shape[-1], self.spec.num_attention_heads
-        texts, positions = tokens.texts.reshape(-1, length), tokens.positions.reshape(-1, length)
-        precision = None if self.bf16 else jax.lax.Precision.HIGHEST
-
+    def __call__(self, x: jax.Array, pairs: Pairs) -> jax.Array:
+        rows, length = len(pairs.bias), pairs.bias.shape[-1]
+        heads = self.spec.num_attention_heads
         qkv = ops.store_cotangent(Dense(3 * x.shape[-1], self.bf16, name="qkv")(x))
         query, key, value = (
-            ops.store_cotangent(part).reshape(*texts.shape, heads, -1).swapaxes(1, 2)
+            ops.store_cotangent(part).reshape(rows, length, heads, -1).swapaxes(1, 2)
             for part in jnp.split(qkv, 3, axis=-1)
         )
         query /= math.sqrt(query.shape[-1])
-        scores = jnp.einsum("rhqd,rhkd->rhqk", query, key, precision=precision)
-        same_text = texts[:, None, :, None] == texts[:, None, None, :]
-        weights = jax.nn.softmax(jnp.where(same_text, scores, -1e30))
-        if keys is not None:
-            keys = ops.fold_in(keys.reshape(-1, 1, length), jnp.arange(heads)[:, None])
-            rate = self.spec.attention_probs_dropout_prob
-            weights = ops.dropout(weights, rate, keys, places=positions[:, None, None, :])
-        context = jnp.einsum("rhqk,rhkd->rhqd", weights, value, precision=precision)
+        rate = self.spec.attention_probs_dropout_prob
+        precision = None if self.bf16 else jax.lax.Precision.HIGHEST
+        context = attend(self.number, rate, precision, query, key, value, pairs)
         return context.swapaxes(1, 2).reshape(x.shape)
 
 
 class Layer(nn.Module):
     spec: ModelSpec
     bf16: bool
-    is_last: bool
+    number: int
 
     @nn.compact
-    def __call__(self, x: jax.Array, tokens: Tokens, keys: jax.Array | None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, pairs: Pairs, starts: jax.Array, keys: jax.Array | None
+    ) -> jax.Array:
         spec, rate = self.spec, self.spec.hidden_dropout_prob
-        context = SelfAttention(spec, self.bf16, name="attention")(x, tokens, _site(keys, 0))
-        if self.is_last:  # The head reads first tokens only, so the others can stop here.
-            x, context, keys = jax.tree.map(
-                lambda array: _first_tokens(array, tokens.starts), (x, context, keys)
-            )
+        context = SelfAttention(spec, self.bf16, self.number, name="attention")(x, pairs)
+        if self.number == spec.num_hidden_layers - 1:  # The head reads first tokens only.
+            x, context, keys = jax.tree.map(lambda a: _first_tokens(a, starts), (x, context, keys))
         attended = Dense(spec.hidden_size, self.bf16, name="attention_out")(context)
         x = _layer_norm(spec, "attention_norm")(x + ops.dropout(attended, rate, _site(keys, 1)))
         hidden = ops.gelu(Dense(spec.intermediate_size, self.bf16, name="mlp_in")(x))
@@ -126,12 +121,15 @@ class Encoder(nn.Module):
             token_keys = ops.fold_in(token_keys, tokens.positions).ravel()
             head_keys = ops.fold_in(text_keys.ravel(), spec.max_tokens)
 
+        texts, positions = (a.reshape(-1, a.shape[-1]) for a in (tokens.texts, tokens.positions))
+        pairs = Pairs.of(texts, positions, _site(token_keys, layers + 1))
+
         # Activations stay flat, [tokens, features]; only attention sees rows.
         x = Embeddings(spec, name="embeddings")(tokens)
         x = ops.dropout(x, spec.hidden_dropout_prob, _site(token_keys, layers))
         for number in range(layers):
-            layer = Layer(spec, self.bf16, number == layers - 1, name=f"layer_{number}")
-            x = layer(x, tokens, _site(token_keys, number))
+            layer = Layer(spec, self.bf16, number, name=f"layer_{number}")
+            x = layer(x, pairs, tokens.starts, _site(token_keys, number))
 
         if not spec.is_bert:
             x = ops.dropout(x, spec.head_dropout, _site(head_keys, 0))

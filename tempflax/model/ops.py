@@ -67,9 +67,24 @@ def store_cotangent(x: jax.Array) -> jax.Array:
 store_cotangent.defvjp(lambda x: (x, None), lambda _, g: (lax.optimization_barrier(g),))
 
 
+@jax.custom_vjp
 def gelu(x: jax.Array) -> jax.Array:
     """The exact GELU. `jax.nn.gelu` reaches it through erfc, at twice the cost."""
-    return 0.5 * x * (1.0 + lax.erf(x / math.sqrt(2.0)))
+    return x * _normal_cdf(x)
+
+
+def _normal_cdf(x: jax.Array) -> jax.Array:
+    return 0.5 + 0.5 * lax.erf(x / math.sqrt(2.0))
+
+
+def _gelu_backward(x: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+    # Computing erf again is cheaper than storing it, and the barrier makes XLA do so.
+    x, cotangent = lax.optimization_barrier((x, cotangent))
+    density = jnp.exp(-0.5 * x * x) / math.sqrt(2.0 * math.pi)
+    return (cotangent * (_normal_cdf(x) + x * density),)
+
+
+gelu.defvjp(lambda x: (gelu(x), x), _gelu_backward)
 
 
 def fold_in(keys: jax.Array, data: jax.Array | int) -> jax.Array:
@@ -80,14 +95,15 @@ def fold_in(keys: jax.Array, data: jax.Array | int) -> jax.Array:
     return x ^ (x >> 16)
 
 
-def dropout(
-    x: jax.Array, rate: float, keys: jax.Array | None, places: jax.Array | None = None
-) -> jax.Array:
-    """Drops each element by a hash of its token's key and its place (by default, its feature).
+def drop(x: jax.Array, rate: float, bits: jax.Array) -> jax.Array:
+    return jnp.where(bits >= jnp.uint32(rate * 2**32), x * (1.0 / (1.0 - rate)), 0.0)
+
+
+def dropout(x: jax.Array, rate: float, keys: jax.Array | None) -> jax.Array:
+    """Drops each element by a hash of its token's key and its feature.
 
     A text's mask therefore does not depend on where it was packed, or on which device.
     """
     if keys is None or rate == 0.0:
         return x
-    bits = fold_in(keys[..., None], jnp.arange(x.shape[-1]) if places is None else places)
-    return jnp.where(bits >= jnp.uint32(rate * 2**32), x * (1.0 / (1.0 - rate)), 0.0)
+    return drop(x, rate, fold_in(keys[..., None], jnp.arange(x.shape[-1])))

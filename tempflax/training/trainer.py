@@ -11,7 +11,7 @@ import numpy as np
 
 from tempflax.config import ComputeConfig
 from tempflax.data.dates import FIRST_YEAR
-from tempflax.data.packing import Examples, Shape, Shard, build_batch
+from tempflax.data.packing import Examples, Shape, Shard, build_batch, round_up_doubling
 from tempflax.data.tokens import Prefixes
 from tempflax.data.train_batches import StepOrder, StepPacker
 from tempflax.errors import TempflaxError
@@ -26,7 +26,7 @@ _MOST_STEPS_PER_DISPATCH = 32
 # On a CPU each call maps its scratch memory afresh, which several steps must share the cost of.
 # A signal waits for the call to end, so a call is still only seconds long.
 _CPU_FLOPS_PER_DISPATCH = 6e12
-_CPU_TOKENS_PER_PART = 2048
+_CPU_TOKENS_PER_PART = 3072
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,14 +90,16 @@ class Trainer:
         tokens = round(examples.lengths.mean() * recipe.batch_size)
         parts, stack = 1, _MOST_STEPS_PER_DISPATCH
         if devices.is_cpu:
-            parts = math.ceil(tokens / devices.count / _CPU_TOKENS_PER_PART)
+            parts = round_up_doubling(tokens / devices.count / _CPU_TOKENS_PER_PART, 1)
             flops = 3 * spec.forward_flops(tokens, recipe.batch_size)
             stack = min(stack, math.ceil(_CPU_FLOPS_PER_DISPATCH / flops))
         self._parts = compute.accumulation_steps or parts
         self._stack = compute.steps_per_dispatch or stack
         self._order = StepOrder(examples.lengths, recipe.batch_size, recipe.steps, recipe.seed)
         shards = self._parts * devices.count
-        self._packer = StepPacker(examples.lengths, recipe.batch_size, shards, compute.pack)
+        self._packer = StepPacker(
+            examples.lengths, recipe.batch_size, shards, spec.hidden_size, compute.pack
+        )
 
         encoder = Encoder(self._spec, devices.uses_bf16(compute.precision))
         self.programs = Programs(jitted_steps(encoder, devices, compute.shard_weights), devices)

@@ -103,8 +103,12 @@ def compare(by_seed: Sequence[Sequence[Sequence[Predictions]]]) -> list[dict[str
         low, high = metrics.interval(values[1:, place])
         gains = values[:, place] - values[:, 0]
         return {
-            "row": ROWS[place].title, "measure": measure, "set": name,
-            "value": float(values[0, place]), "low": low, "high": high,
+            "row": ROWS[place].title,
+            "measure": measure,
+            "set": name,
+            "value": float(values[0, place]),
+            "low": low,
+            "high": high,
             "difference": float(gains[0]) if place else None,
             "p_value": metrics.p_value(gains[1:]) if place else None,
         }

@@ -1,7 +1,6 @@
 """The ablation's scores as Markdown, LaTeX and CSV."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from tabulate import tabulate
 from tempflax.data.writer import write_records
 from tempflax.files import atomic_write
 from tempflax.training import cluster
+from tempflax.workflow import plain_text
 
 _TITLES = {"macro_f1": "F1", "rpd": "RPD"}
 
@@ -21,7 +21,7 @@ def write_tables(folder: Any, records: list[dict[str, Any]], seeds: Sequence[int
         f"Macro-F1 and RPD with 95% bootstrap intervals; mean of seeds {', '.join(map(str, seeds))}"
         ". The last column is a paired bootstrap test of overall F1 against the baseline."
     )
-    escaped = [re.sub(r"([\\|<>*`\[\]])", r"\\\1", title) for title in header]
+    escaped = [plain_text.markdown(title) for title in header]
     markdown = f"{tabulate(rows, escaped, 'github', disable_numparse=True)}\n\n{caption}\n"
     latex = f"% {caption}\n{tabulate(rows, header, 'latex_booktabs', disable_numparse=True)}\n"
     if cluster.is_lead():
