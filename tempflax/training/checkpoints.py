@@ -59,7 +59,9 @@ class Checkpoints:
     def __enter__(self) -> "Checkpoints":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if cluster.is_lost_host(error):
+            return  # A save in progress would wait for that host.
         with self._saving():
             self._manager.close()
 

@@ -68,12 +68,18 @@ def check_same(values: Mapping[str, Any]) -> None:
         )
 
 
+def is_lost_host(error: BaseException | None) -> bool:
+    """JAX has no class for these errors, but they name the library that failed."""
+    is_from_jax = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return is_from_jax and any(name in str(error) for name in ("Gloo", "NCCL", "Coordination"))
+
+
 @contextlib.contextmanager
 def explaining_lost_hosts() -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
+    except Exception as error:
+        if not is_lost_host(error):
             raise
         raise TempflaxError(
             "Lost contact with another host; if it stopped on an error, its output says why. "
