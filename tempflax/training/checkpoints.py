@@ -44,8 +44,7 @@ class Checkpoints:
         self._folder = as_path(folder) if is_remote(folder) else as_path(folder).resolve()
         options = ocp.CheckpointManagerOptions(
             max_to_keep=_KEPT,
-            read_only=read_only,
-            create=not read_only,
+            create=not read_only,  # Orbax's own `read_only` logs three warnings for each load.
             cleanup_tmp_directories=not read_only,
             # Otherwise, if a folder cannot be made, the save waits 20 minutes for it.
             async_options=ocp.AsyncOptions(create_directories_asynchronously=False),

@@ -49,7 +49,7 @@ def barrier(name: str) -> None:
 
 def any_host(*flags: bool) -> list[bool]:
     """For each flag, whether any process has it set. Every process must call this."""
-    return _gather(np.array(flags)).any(axis=0).tolist()
+    return [bool(column.any()) for column in _gather(np.array(flags)).T]
 
 
 def from_lead(number: int) -> int:
