@@ -86,7 +86,9 @@ def test_with_only_a_frame_to_train_on_the_teacher_ships(tiny_bert, tiny_data, t
     frame = pd.DataFrame(read_jsonl(tiny_data / "train.jsonl"))
     names = {"film": "10", "book": "2", "game": "1"}
     things = [list(names)[place % 3] for place in range(len(frame))]
-    frame = frame.assign(text=frame["text"].str[:12] + " " + things, label=map(names.get, things))
+    frame = frame.assign(
+        text=frame["text"].str[:12] + " " + things, label=[names[t] for t in things]
+    )
     config = {"model.name": tiny_bert, "data.train": frame.sort_values("label")}
     config |= {"teacher": {"epochs": 12, "learning_rate": 3e-3}, "batch_size": 16}
     results = tempflax.run(config, tmp_path / "run")

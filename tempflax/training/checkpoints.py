@@ -16,6 +16,9 @@ from tempflax.progress import say
 from tempflax.training import cluster
 
 _KEPT = 2  # So that one damaged checkpoint costs one interval.
+_CHUNK_BYTES = (
+    4 << 20
+)  # Small chunks reuse their buffers, which makes loading several times faster.
 
 
 class DamagedCheckpoint(TempflaxError):
@@ -66,8 +69,12 @@ class Checkpoints:
 
     def save(self, step: int, arrays: Any, about: dict[str, Any]) -> None:
         about = about | {"format_version": FORMAT_VERSION, "checksums": _checksums(arrays)}
+        chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)
         items = ocp.args.Composite(
-            arrays=ocp.args.PyTreeSave(arrays), about=ocp.args.JsonSave(about)
+            arrays=ocp.args.PyTreeSave(
+                arrays, chunks, ocdbt_target_data_file_size=8 * _CHUNK_BYTES
+            ),
+            about=ocp.args.JsonSave(about),
         )
         with self._saving():
             self._manager.save(step, args=items, force=True)

@@ -54,6 +54,15 @@ def jitted_forward(encoder: Encoder, devices: Devices) -> Any:
     return devices.jit(forward, out_shardings=devices.replicated)
 
 
+def _aligned_copy(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """A CPU device adopts this as it is. Its own copy would lack NumPy's huge pages."""
+    size = array.size * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    copy = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 class Predictor:
     def __init__(
         self,
@@ -66,9 +75,11 @@ class Predictor:
         bf16 = devices.uses_bf16(compute.precision)
 
         def place(path: Any, array: Any) -> jax.Array:
-            if bf16 and path[0].key.startswith("layer_") and path[-1].key == "kernel":
-                array = array.astype(jnp.bfloat16)  # Once, rather than in every call.
-            return array if isinstance(array, jax.Array) else devices.put(array)
+            is_operand = path[0].key.startswith("layer_") and path[-1].key == "kernel"
+            dtype = jnp.bfloat16 if bf16 and is_operand else np.float32  # Cast once, not per call.
+            if isinstance(array, jax.Array):
+                return array.astype(dtype)
+            return devices.put(_aligned_copy(array, dtype))
 
         self._params = jax.tree.map_with_path(place, params)
         self.programs = Programs(jitted_forward(Encoder(spec, bf16), devices), devices)
