@@ -15,9 +15,9 @@ INTRODUCTION = """\
 file, keys are nested or dotted, those left out keep their defaults, and paths are relative to the
 current folder. A run's `config.yaml` is such a file.
 
-Each of `data.train`, `data.dev`, `data.unlabeled` and `data.eval` takes files, folders, quoted globs
-and `tfds:NAME/SPLIT`; for several, separate them with commas or repeat the flag. Setting `data.train`
-also drops a preset's other three, since they belong to its own training set.
+Each of `data.train`, `data.dev`, `data.unlabeled` and `data.eval` takes files, folders, quoted
+globs and `tfds:NAME/SPLIT`; for several, separate them with commas or repeat the flag. Setting
+`data.train` also drops a preset's other three, since they belong to its own training set.
 """
 
 

@@ -101,7 +101,7 @@ def _read(path: PathLike) -> dict[str, Any]:
 
 
 def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and f"{prefix}{key}" not in KEYS:
             flat |= _dotted(value, f"{prefix}{key}.")

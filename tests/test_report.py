@@ -17,9 +17,9 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from tempflax import TempflaxError
 from tempflax.cli import dispatch
 from tempflax.data import synthetic
+from tempflax.workflow.predictions import read_predictions
 from tempflax.workflow.report import answers, classes, pseudo, texts, write_report
 from tempflax.workflow.report.run import Run
-from tempflax.workflow.results import read_predictions
 from tempflax.workflow.scores import summarise
 
 ODD_LABELS = ["$5 or $\\x{", "<b>&", "_積極的\x07"]

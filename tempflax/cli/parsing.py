@@ -86,7 +86,7 @@ class Command:
         for key in keys:
             if repeats := values[f"config.{key}"].value:
                 overrides[key] = repeats if KEYS[key].default == () else repeats[-1]
-        config = load_config(given.get("config", "default"), overrides)
+        config = load_config(given.get("config") or "default", overrides)
         return Arguments(**given | {"config": config})
 
     def help(self, name: str) -> str:

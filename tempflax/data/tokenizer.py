@@ -82,7 +82,7 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
         settings = read_json(self.folder / "tokenizer_config.json")
         self.start_id, self.end_id, self._unknown_id = (
-            self._backend.token_to_id(settings[f"{role}_token"]) for role in ("cls", "sep", "unk")
+            self._id(settings[f"{role}_token"]) for role in ("cls", "sep", "unk")
         )
         self._unknown = settings["unk_token"]
         added = self._backend.get_added_tokens_decoder()
@@ -118,6 +118,11 @@ class Tokenizer:
             bodies = Ragged.from_lists(ids)
         bodies.values[bodies.values >= self.vocab_size] = self._unknown_id
         return bodies
+
+    def _id(self, token: str) -> int:
+        if (id_ := self._backend.token_to_id(token)) is None:
+            raise TempflaxError(f"The tokenizer in {self.folder} lacks its own token {token}.")
+        return id_
 
     def _rows_with_typed_controls(self, bodies: Ragged, texts: Sequence[str]) -> set[int]:
         """SentencePiece vocabularies hold `</s>` as a piece, so no option keeps it out."""

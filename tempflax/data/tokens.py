@@ -38,7 +38,7 @@ class Prefixes(NamedTuple):
         lengths = ragged.lengths.astype(np.int32)
         ids = np.zeros((len(ragged), max(_PREFIX_WIDTH, lengths.max())), np.int32)
         np.put(ids, spans(np.arange(len(ids)) * ids.shape[1], lengths), ragged.values)
-        end_id, max_tokens = np.int32([tokenizer.end_id, tokenizer.format.max_tokens])
+        end_id, max_tokens = np.array([tokenizer.end_id, tokenizer.format.max_tokens], np.int32)
         return cls(ids, lengths, end_id, max_tokens)
 
     def reading(self, as_read: Callable[[np.ndarray], np.ndarray]) -> "Prefixes":
@@ -75,6 +75,6 @@ def assemble(batch: Batch, prefixes: Prefixes) -> Tokens:
         ids = jnp.where(is_real & (positions < lengths - 1), ids, prefixes.end_id)
         per_token = ids, jnp.where(is_real, positions, 0), jnp.where(is_real, slots, -1)
         ids, positions, texts = (array.reshape(shard.slots.shape) for array in per_token)
-        return Tokens(ids, positions, texts, shard.starts)
+        return Tokens(ids, positions, texts, jnp.asarray(shard.starts))
 
     return jax.vmap(one_shard)(batch)

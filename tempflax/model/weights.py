@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -96,7 +97,7 @@ def load_params(folder: Path, spec: ModelSpec, new_head_seed: int | None = None)
     rng = np.random.default_rng(new_head_seed)
     params, problems = {}, []
     with contextlib.ExitStack() as stack:
-        stored = {}
+        stored: dict[str, tuple[Any, str]] = {}
         for path in sorted(folder.glob("model*.safetensors")):
             try:
                 file = stack.enter_context(safetensors.safe_open(path, "numpy", backend="pread"))

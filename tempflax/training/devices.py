@@ -38,7 +38,7 @@ class Devices:
 
     @classmethod
     def available(cls, count: int | None = None) -> "Devices":
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))

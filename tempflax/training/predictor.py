@@ -1,6 +1,7 @@
 """The jitted forward pass, for prediction and for pseudo-labelling under drawn years."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from tempflax.errors import TempflaxError
 from tempflax.model.encoder import Encoder, Params
 from tempflax.model.spec import ModelSpec
 from tempflax.training.devices import Devices, Programs
+from tempflax.training.vocabulary import Vocabulary
 
 _CPU_SHARD_TOKENS = 1024  # Activations then stay in the cache.
 _ACCELERATOR_SHARD_TOKENS = 32768
@@ -43,24 +45,17 @@ class YearDraw(NamedTuple):
 
 
 @functools.lru_cache(8)
-def jitted_forward(encoder: Encoder, devices: Devices) -> Any:
+def jitted_forward(spec: ModelSpec, bf16: bool, devices: Devices) -> Any:
     def forward(
         params: Params, batch: Batch, prefixes: Prefixes, draw: YearDraw | None
     ) -> tuple[Any, Any]:
         if draw is not None:
             batch = batch._replace(years=draw.years(batch.indices))  # type: ignore[arg-type]
+        table_rows = len(params["embeddings"]["words"])
+        encoder = Encoder(dataclasses.replace(spec, vocab_size=table_rows), bf16)
         return encoder.apply({"params": params}, assemble(batch, prefixes)), batch.years
 
     return devices.jit(forward, out_shardings=devices.replicated)
-
-
-def _aligned_copy(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """A CPU device adopts this as it is. Its own copy would lack NumPy's huge pages."""
-    size = array.size * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    copy = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 class Predictor:
@@ -74,17 +69,17 @@ class Predictor:
     ) -> None:
         bf16 = devices.uses_bf16(compute.precision)
 
-        def place(path: Any, array: Any) -> jax.Array:
-            is_operand = path[0].key.startswith("layer_") and path[-1].key == "kernel"
-            dtype = jnp.bfloat16 if bf16 and is_operand else np.float32  # Cast once, not per call.
-            if isinstance(array, jax.Array):
-                return array.astype(dtype)
-            return devices.put(_aligned_copy(array, dtype))
+        def place(path: Any, array: Any) -> Any:
+            if bf16 and path[0].key.startswith("layer_") and path[-1].key == "kernel":
+                array = array.astype(jnp.bfloat16)  # Once, rather than in every call.
+            # The word table stays on the host, and each call sends only the rows that it needs.
+            stays = isinstance(array, jax.Array) or path[-1].key == "words"
+            return array if stays else devices.put(array)
 
         self._params = jax.tree.map_with_path(place, params)
-        self.programs = Programs(jitted_forward(Encoder(spec, bf16), devices), devices)
+        self.programs = Programs(jitted_forward(spec, bf16, devices), devices)
         self._spec, self._pack, self._devices = spec, compute.pack, devices
-        self.prefixes, self._device_prefixes = prefixes, devices.put(prefixes)
+        self.prefixes = prefixes
         self.tokens = self.cells = 0  # So far; cells are tokens and padding.
 
     def logits(
@@ -107,6 +102,7 @@ class Predictor:
         draw: YearDraw | None,
         on_progress: OnProgress,
     ) -> tuple[np.ndarray, np.ndarray]:
+        params, prefixes, bodies = self._with_rows_for(bodies)
         examples = Examples(bodies, years, self.prefixes.text_lengths(bodies.lengths, years))
         logits = np.full((len(examples), self._spec.num_labels), np.nan, np.float32)
         read_years = np.zeros(len(examples), np.int16)
@@ -115,14 +111,14 @@ class Predictor:
         def collect() -> None:
             indices, outputs = in_flight.popleft()
             is_text = indices >= 0
-            for whole, part in zip((logits, read_years), outputs, strict=True):
-                whole[indices[is_text]] = np.asarray(part)[is_text]
+            texts = indices[is_text]
+            logits[texts], read_years[texts] = (np.asarray(part)[is_text] for part in outputs)
             if on_progress:
                 on_progress(int(is_text.sum()))
 
         for indices, batch in prefetch(self._batches(examples, rows)):
-            key = batch.slots.shape, draw is None
-            outputs = self.programs.run(key, self._params, batch, self._device_prefixes, draw)
+            key = batch.slots.shape, len(params["embeddings"]["words"]), draw is None
+            outputs = self.programs.run(key, params, batch, prefixes, draw)
             in_flight.append((indices, outputs))
             if len(in_flight) > _BATCHES_IN_FLIGHT:
                 collect()
@@ -133,6 +129,18 @@ class Predictor:
                 "The model's outputs are not finite. Train it again with a lower learning rate."
             )
         return logits, read_years
+
+    def _with_rows_for(self, bodies: Ragged) -> tuple[Params, Prefixes, Ragged]:
+        put = self._devices.put
+        if isinstance(self._params["embeddings"]["words"], jax.Array):
+            return self._params, put(self.prefixes), bodies
+        used = [bodies.values, self.prefixes.ids, self.prefixes.end_id]
+        # Coarse sizes, since each is compiled.
+        multiple = 4096 if len(bodies.values) < 3000 else 32768
+        vocabulary = Vocabulary(used, self._spec.vocab_size, multiple)
+        params = vocabulary.shrink(self._params)
+        params["embeddings"]["words"] = put(params["embeddings"]["words"])
+        return params, put(vocabulary.renumber_prefixes(self.prefixes)), vocabulary.renumber(bodies)
 
     def _batches(self, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         devices = self._devices

@@ -1,4 +1,4 @@
-"""Training only the embedding rows that occur.
+"""Putting only the embedding rows that occur on the device.
 
 Adam without weight decay never moves a row whose gradient is always zero, so this is exact.
 """
@@ -12,8 +12,6 @@ from tempflax.data.ragged import Ragged
 from tempflax.data.tokens import Prefixes
 from tempflax.model.encoder import Params
 
-_ROW_MULTIPLE = 1024  # Similar sets then share one compiled program.
-
 
 def _with_words(params: Params, words: np.ndarray) -> Params:
     return params | {"embeddings": params["embeddings"] | {"words": words}}
@@ -22,11 +20,12 @@ def _with_words(params: Params, words: np.ndarray) -> Params:
 class Vocabulary:
     """Renumbers the token ids in use from zero."""
 
-    def __init__(self, used: Iterable[np.ndarray], full_size: int) -> None:
+    def __init__(self, used: Iterable[np.ndarray], full_size: int, multiple: int = 1024) -> None:
+        """Spare rows round the size up to a `multiple`, so that similar sets share a program."""
         is_kept = np.zeros(full_size, bool)
         for ids in used:
             is_kept[ids] = True
-        spare = math.ceil(is_kept.sum() / _ROW_MULTIPLE) * _ROW_MULTIPLE - is_kept.sum()
+        spare = math.ceil(is_kept.sum() / multiple) * multiple - is_kept.sum()
         is_kept[np.flatnonzero(~is_kept)[:spare]] = True
         self._kept = np.flatnonzero(is_kept)
         self._numbers = np.maximum(np.cumsum(is_kept, dtype=np.int32) - 1, 0)

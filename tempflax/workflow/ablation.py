@@ -14,7 +14,7 @@ from tempflax.progress import say
 from tempflax.training import cluster
 from tempflax.workflow import pipeline
 from tempflax.workflow.ablation_tables import write_tables
-from tempflax.workflow.results import read_predictions
+from tempflax.workflow.predictions import read_predictions
 from tempflax.workflow.scores import Predictions, earliest
 from tempflax.workflow.workdir import claim
 

@@ -20,7 +20,7 @@ from tempflax.errors import TempflaxError
 from tempflax.files import PathLike
 from tempflax.progress import Progress, say
 from tempflax.training.devices import Devices
-from tempflax.training.predictor import OnProgress, Predictor
+from tempflax.training.predictor import Predictor
 from tempflax.workflow import stored_model
 from tempflax.workflow.datasets import set_names
 from tempflax.workflow.scores import Predictions, summarise
@@ -97,17 +97,13 @@ class Classifier:
             sets.append(Predictions(name, pooled.years, pooled.labels, pooled.probabilities))
         return summarise(sets)
 
-    def logits(
-        self, bodies: Ragged, years: np.ndarray, on_progress: OnProgress = None
-    ) -> np.ndarray:
-        return self.predictor.logits(bodies, self.card.years_as_read(years), on_progress)
-
     def _stream(self, reader: Reader) -> Iterator[tuple[Rows, np.ndarray]]:
         cut = 0
         with Progress(f"predicting {reader.name}", None, "rows") as progress:
             for rows, bodies in tokenized(reader, self.tokenizer):
-                cut += self._count_cut(bodies, self.card.years_as_read(rows.years))
-                yield rows, self.logits(bodies, rows.years, progress.advance)
+                years = self.card.years_as_read(rows.years)
+                cut += self._count_cut(bodies, years)
+                yield rows, self.predictor.logits(bodies, years, progress.advance)
         for reason, count in reader.skipped.items():
             say(f"{reader.name}: skipped {count:,} {reason}")
         self._tell_cut(reader.name, cut)

@@ -49,7 +49,7 @@ class Dataset:
     def rows_fingerprint(self) -> str:
         digest = xxhash.xxh3_64()
         for array in (self.rows, self.labels, self.years, self.keys):
-            digest.update(array)
+            digest.update(array.data)
         return digest.hexdigest()
 
     def without(self, is_left_out: np.ndarray, reason: str) -> "Dataset":

@@ -29,6 +29,7 @@ from tempflax.training.trainer import Recipe, Trainer
 from tempflax.workflow import stored_model
 from tempflax.workflow.base_model import BaseModel
 from tempflax.workflow.datasets import Dataset, RunData, make_examples
+from tempflax.workflow.predictions import write_predictions
 from tempflax.workflow.stored_model import ModelCard
 from tempflax.workflow.workdir import PHASES, PhaseInputs, begin_phase, remove_tree, stored_id
 
@@ -137,14 +138,13 @@ class Phases:
         stopping = loop.EarlyStopping(dev_labels, epoch, patience) if patience else None
         with deferred_signals():  # To the end: the last steps are in no checkpoint.
             trained = loop.train(phase, trainer, folder, origin, config.checkpoint, stopping)
-            self._store(card, origin, trained, dev, dev_labels)
+            self._store(card, origin, trained, dev_labels)
 
     def _store(
         self,
         card: ModelCard,
         origin: dict[str, Any],
         trained: loop.Trained,
-        dev: Examples,
         dev_labels: np.ndarray,
     ) -> None:
         """Writes the weights, and last the card, which marks the phase as finished."""
@@ -154,7 +154,10 @@ class Phases:
         cluster.barrier(f"{phase} trained")
         with Checkpoints(folder / stored_model.WEIGHTS) as weights:
             weights.save(trained.steps, trained.params, origin)
-        logits = self._predictor(trained.params, self.prefixes).logits(dev.bodies, dev.years)
+        predictor = self._predictor(trained.params, self.prefixes)
+        logits = np.concatenate(
+            [write_predictions(self._workdir, card, one, predictor) for one in self._data.dev]
+        )
         card = dataclasses.replace(
             card,
             temperature=metrics.fit_temperature(logits, dev_labels),

@@ -1,23 +1,17 @@
 """Scores every finished phase, chooses the one that ships, and writes `results.json`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-import xxhash
-
-from tempflax import FORMAT_VERSION, metrics
+from tempflax import FORMAT_VERSION
 from tempflax.config import Config
-from tempflax.files import atomic_write, write_json
-from tempflax.progress import Progress
+from tempflax.files import write_json
 from tempflax.training import cluster
-from tempflax.training.pseudo_labels import read_shard
 from tempflax.workflow.classifier import Classifier
 from tempflax.workflow.datasets import Dataset, RunData, is_among
-from tempflax.workflow.scores import ESTIMATE_NOTE, Predictions, format_f1, format_table, summarise
+from tempflax.workflow.predictions import predictions_file, read_predictions, write_predictions
+from tempflax.workflow.scores import ESTIMATE_NOTE, format_f1, format_table, summarise
 from tempflax.workflow.stored_model import RESULTS_FILE, ModelCard, is_finished
 from tempflax.workflow.workdir import PHASES
 
@@ -61,7 +55,10 @@ def _score_phase(workdir: Any, phase: str, config: Config, data: RunData) -> dic
     }
     for role in SCORED_ROLES:
         datasets = getattr(data, role)
-        files = [_predictions_file(workdir, card, dataset, model) for dataset in datasets]
+        files = [predictions_file(card, dataset) for dataset in datasets]
+        for file, dataset in zip(files, datasets, strict=True):
+            if cluster.any_host(not (workdir / file).exists())[0]:
+                write_predictions(workdir, card, dataset, model().predictor)
         sets = [
             read_predictions(workdir / file, dataset.name, card.temperature)
             for file, dataset in zip(files, datasets, strict=True)
@@ -70,37 +67,6 @@ def _score_phase(workdir: Any, phase: str, config: Config, data: RunData) -> dic
         for score, file in zip(scored[role]["sets"] if sets else [], files, strict=True):
             score["predictions"] = file
     return scored
-
-
-def _predictions_file(
-    workdir: Any, card: ModelCard, dataset: Dataset, model: Callable[[], Classifier]
-) -> str:
-    """Named after the model and the rows, so it is made once and can never be stale."""
-    key = card.id + dataset.corpus.fingerprint + dataset.rows_fingerprint
-    name = f"predictions/{card.phase}-{xxhash.xxh3_64_hexdigest(key.encode())}.parquet"
-    if cluster.any_host(not (workdir / name).exists())[0]:
-        bodies = dataset.corpus.bodies(dataset.rows, card.text_format.max_tokens)
-        with Progress(f"scoring {dataset.name}", len(dataset), "rows") as progress:
-            logits = model().logits(bodies, dataset.years, progress.advance)
-        if cluster.is_lead():
-            columns = {
-                "text": dataset.corpus.texts(dataset.rows),
-                "year": dataset.years,
-                "label": dataset.labels,
-                "logits": pa.FixedSizeListArray.from_arrays(logits.ravel(), logits.shape[1]),
-            }
-            (workdir / name).parent.mkdir(exist_ok=True)
-            with atomic_write(workdir / name, "wb") as file:
-                pq.write_table(pa.table(columns), file, write_page_checksum=True)
-        cluster.barrier(name)
-    return name
-
-
-def read_predictions(path: Any, name: str, temperature: float) -> Predictions:
-    table = read_shard(path, ["year", "label", "logits"])
-    logits = table["logits"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-    years, labels = np.asarray(table["year"]), np.asarray(table["label"])
-    return Predictions(name, years, labels, metrics.softmax(logits, temperature))
 
 
 def format_results(results: Results) -> str:

@@ -11,7 +11,8 @@ from tempflax.data import synthetic
 from tempflax.errors import TempflaxError
 from tempflax.files import PathLike, as_path, read_json
 from tempflax.training.log import read_log
-from tempflax.workflow.results import SCORED_ROLES, read_predictions
+from tempflax.workflow.predictions import read_predictions
+from tempflax.workflow.results import SCORED_ROLES
 from tempflax.workflow.scores import Predictions
 from tempflax.workflow.stored_model import RESULTS_FILE, ModelCard, check_format
 

@@ -105,7 +105,7 @@ def year_sensitivity(run: Run) -> dict[str, Any]:
 
 def _most_sensitive(model: Classifier, texts: list[str], years: list[int]) -> dict[str, Any]:
     bodies = model.tokenizer.bodies([text for text in texts for _ in years])
-    logits = model.logits(bodies, np.tile(years, len(texts)))
+    logits = model.predictor.logits(bodies, model.card.years_as_read(np.tile(years, len(texts))))
     probabilities = metrics.softmax(logits, model.card.output_temperature)
     probabilities = probabilities.reshape(len(texts), len(years), -1)
     swings = np.ptp(probabilities, axis=1)
