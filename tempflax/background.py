@@ -9,9 +9,11 @@ T = TypeVar("T")
 
 def prefetch(items: Iterable[T]) -> Iterator[T]:
     """Yields `items` (none of which is None) while a thread prepares the next."""
-    iterator = iter(items)
-    with ThreadPoolExecutor(1) as pool:
+    iterator, pool = iter(items), ThreadPoolExecutor(1)
+    try:
         upcoming = pool.submit(next, iterator, None)
         while (item := upcoming.result()) is not None:
             upcoming = pool.submit(next, iterator, None)
             yield item
+    finally:
+        pool.shutdown(wait=False)  # Ctrl-C must not wait for a thread that waits on a pipe.

@@ -93,7 +93,7 @@ def test_evaluate_writes_json_or_a_table(finished_run, tiny_data, tmp_path, caps
 
 
 def test_bench_reports_both_parts(tiny_bert, tmp_path, capsys):
-    flags = [f"--config.model.name={tiny_bert}", "--steps=4", "--rows=200"]
+    flags = [f"--config.model.name={tiny_bert}", "--steps=4", "--rows=2000"]
     assert dispatch(["bench", *flags, f"--output={tmp_path}/bench.json"]) == 0
     assert "real tokens per second" in capsys.readouterr().out
     result = json.loads((tmp_path / "bench.json").read_text())

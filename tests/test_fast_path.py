@@ -1,6 +1,7 @@
 """Each trick of the default path computes the plain path's function."""
 
 import dataclasses
+import sys
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from reference import (
 
 from tempflax.config import ComputeConfig
 from tempflax.model import ops
+from tempflax.training.devices import Devices
 from tempflax.training.trainer import Recipe
 
 TEXTS = random_texts(50)
@@ -122,3 +124,12 @@ def test_the_rate_warms_up_and_decays():
     rates = [Recipe(100, 1, 1.0, 0, warmup=0.1, cosine=True).rate(s) for s in (0, 9, 10, 55, 99)]
     assert rates == pytest.approx([0.1, 1.0, 1.0, 0.5, 0.0], abs=1e-3)
     assert {Recipe(100, 1, 1e-5, 0).rate(step) for step in range(100)} == {1e-5}
+
+
+@pytest.mark.parametrize(("flags", "bf16"), [("avx2 avx512f", False), ("avx512_bf16", True)])
+def test_a_cpu_uses_bf16_only_if_it_has_the_instructions(flags, bf16, monkeypatch):
+    devices = Devices.available()
+    if not devices.is_cpu or sys.platform != "linux":
+        pytest.skip("the check reads a Linux CPU's flags")
+    monkeypatch.setattr("pathlib.Path.read_text", lambda _: f"flags : {flags}")
+    assert devices.uses_bf16("auto") == bf16

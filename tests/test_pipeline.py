@@ -15,7 +15,7 @@ from tempflax.training.predictor import YearDraw
 from tempflax.training.pseudo_labels import check_not_collapsed
 from tempflax.workflow.base_model import BaseModel
 from tempflax.workflow.datasets import load_data
-from tempflax.workflow.stored_model import nearest_years
+from tempflax.workflow.stored_model import nearest_years, trained_years
 
 
 def read(path):
@@ -157,6 +157,7 @@ def test_evaluation_scores_every_row_once(finished_run, tiny_data):
 
 
 def test_an_unseen_year_reads_as_the_nearest_trained_one(finished_run):
+    assert trained_years(np.repeat([2015, 2016, 2017], [900, 4000, 7])) == {2015, 2016}
     known = np.array([2013, 2014, 2018])
     assert nearest_years(np.array([1990, 2015, 2016, 2027]), known).tolist() == [
         2013,

@@ -7,7 +7,7 @@ import numpy as np
 
 from tempflax.data.packing import Row, Shape, Shard, fill_rows, round_up_doubling
 
-_SHORTEST_ROW = 64
+_ROW_STEP = 64  # Rows are a multiple of this long.
 _TOKENS_PER_SLOT = 8  # Little more than a prefix; shards of still shorter texts close early.
 
 
@@ -16,10 +16,10 @@ def plan_batches(
 ) -> Iterator[tuple[Shape, list[Shard]]]:
     """Batches of `shards` shards that hold every text exactly once, long texts first."""
     if lengths.sum() <= shards * shard_tokens // 2:  # A few texts need not pay for a full batch.
-        shard_tokens = round_up_doubling(math.ceil(lengths.sum() / shards), 2 * _SHORTEST_ROW)
+        shard_tokens = round_up_doubling(math.ceil(lengths.sum() / shards), 2 * _ROW_STEP)
     waiting = np.argsort(-lengths, kind="stable")
     while len(waiting):
-        length = round_up_doubling(lengths[waiting[0]], _SHORTEST_ROW)
+        length = math.ceil(lengths[waiting[0]] / _ROW_STEP) * _ROW_STEP
         count = max(1, shard_tokens // length)
         shape = Shape(count, length, count * length // _TOKENS_PER_SLOT if pack else count)
         rows: Iterator[Row] = ([index] for index in waiting.tolist())
@@ -29,7 +29,7 @@ def plan_batches(
         for batch in _group(rows, shape, shards):
             yield shape, batch
             is_placed[[index for shard in batch for row in shard for index in row]] = True
-            if length > _SHORTEST_ROW and is_placed[lengths > length // 2].all():
+            if length > _ROW_STEP and is_placed[lengths > length - _ROW_STEP].all():
                 break  # The rest fit in shorter rows, where attention costs less.
         waiting = waiting[~is_placed[waiting]]
 

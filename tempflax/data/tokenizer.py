@@ -15,17 +15,10 @@ from tempflax.data.ragged import Ragged
 from tempflax.errors import TempflaxError
 from tempflax.files import PathLike, as_path, read_json, write_json
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "sentencepiece.bpe.model",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-)
-STORED_FILES = TOKENIZER_FILES[:2]  # All that a converted tokenizer needs.
+STORED_FILES = ["tokenizer.json", "tokenizer_config.json"]  # All that a converted one needs.
+VOCABULARY_FILES = ["tokenizer.json", "sentencepiece.bpe.model", "vocab.json", "vocab.txt"]
+_OTHER_FILES = ["special_tokens_map.json", "added_tokens.json", "merges.txt"]
+TOKENIZER_FILES = sorted({*STORED_FILES, *VOCABULARY_FILES, *_OTHER_FILES})
 PREFIX = "year: {year} text:"
 
 _HANDLE = re.compile(r"(?<![\w@])@\w+")
@@ -53,9 +46,8 @@ def convert_tokenizer(folder: Path) -> Path:
     def convert(target: Path) -> None:
         import transformers
 
-        vocabularies = ("tokenizer.json", "sentencepiece.bpe.model", "vocab.json", "vocab.txt")
-        if not any((folder / name).exists() for name in vocabularies):
-            raise TempflaxError(f"Expected one of {', '.join(vocabularies)} in {folder}.")
+        if not any((folder / name).exists() for name in VOCABULARY_FILES):
+            raise TempflaxError(f"Expected one of {', '.join(VOCABULARY_FILES)} in {folder}.")
         loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         loaded.save_pretrained(target)
         settings = read_json(target / "tokenizer_config.json")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tempflax.cache import hash_files
-from tempflax.data.tokenizer import TOKENIZER_FILES
+from tempflax.data.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES
 from tempflax.errors import TempflaxError
 from tempflax.files import read_json
 
@@ -48,7 +48,8 @@ def _download(name: str, weight_files: list[str]) -> Path:
         cached = Path(
             huggingface_hub.snapshot_download(name, allow_patterns=patterns, local_files_only=True)
         )
-        if all(any(cached.glob(pattern)) for pattern in ["config.json", *weight_files]):
+        needed = [["config.json"], VOCABULARY_FILES, *([name] for name in weight_files)]
+        if all(any(any(cached.glob(name)) for name in names) for names in needed):
             return cached
     except (OSError, ValueError):
         pass

@@ -22,7 +22,7 @@ from tempflax.model.spec import ModelSpec
 from tempflax.training.devices import Devices, Programs
 from tempflax.training.vocabulary import Vocabulary
 
-_CPU_SHARD_TOKENS = 1024  # Activations then stay in the cache.
+_CPU_SHARD_ACTIVATIONS = 1024 * 768  # Tokens times width. This much stays in the cache.
 _ACCELERATOR_SHARD_TOKENS = 32768
 _BATCHES_IN_FLIGHT = 2
 
@@ -144,7 +144,9 @@ class Predictor:
 
     def _batches(self, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         devices = self._devices
-        shard_tokens = _CPU_SHARD_TOKENS if devices.is_cpu else _ACCELERATOR_SHARD_TOKENS
+        shard_tokens = _ACCELERATOR_SHARD_TOKENS
+        if devices.is_cpu:
+            shard_tokens = _CPU_SHARD_ACTIVATIONS // max(self._spec.hidden_size, 96)
         self.tokens += int(examples.lengths.sum())
         for shape, shards in plan_batches(
             examples.lengths, devices.count, shard_tokens, self._pack

@@ -116,7 +116,7 @@ class Phases:
         patience: int = 0,
     ) -> None:
         config, folder = self._config, self._workdir / phase
-        card = self._new_card(phase, earlier_years | set(np.unique(examples.years).tolist()))
+        card = self._new_card(phase, earlier_years | stored_model.trained_years(examples.years))
         origin = {"phase": phase, "id": card.id, "parent": card.parent}
         dev, dev_labels = self._dev(card)
         rate = getattr(config, phase).learning_rate

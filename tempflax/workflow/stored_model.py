@@ -64,6 +64,12 @@ class ModelCard:
         return nearest_years(years, np.array(self.trained_years))
 
 
+def trained_years(years: np.ndarray) -> set[int]:
+    """A few stray rows teach a model nothing about their year, so such a year does not count."""
+    found, counts = np.unique(years, return_counts=True)
+    return set(found[counts >= counts.mean() / 20].tolist())
+
+
 def nearest_years(years: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The nearest of the sorted `known` years; the later one on a tie."""
     return known[np.searchsorted((known[:-1] + known[1:]) / 2, years, side="right")]
