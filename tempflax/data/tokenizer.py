@@ -66,12 +66,6 @@ class Tokenizer:
 
     def __init__(self, folder: PathLike, text_format: TextFormat, vocab_size: int) -> None:
         self.folder, self.format, self.vocab_size = as_path(folder), text_format, vocab_size
-        self._backend = tokenizers.Tokenizer.from_buffer(
-            (self.folder / "tokenizer.json").read_bytes()
-        )
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        self._backend.encode_special_tokens = True
         settings = read_json(self.folder / "tokenizer_config.json")
         self.start_id, self.end_id, self._unknown_id = (
             self._id(settings[f"{role}_token"]) for role in ("cls", "sep", "unk")
@@ -85,6 +79,18 @@ class Tokenizer:
                 f"The model's tokenizer has {size:,} tokens but its embedding table has "
                 f"{vocab_size:,} rows. Check the files behind --config.model.name."
             )
+
+    @functools.cached_property
+    def _backend(self) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer.from_buffer((self.folder / "tokenizer.json").read_bytes())
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        return backend
+
+    def unload(self) -> None:
+        """Frees the vocabulary, 300 MB for XLM-R, until it is next needed."""
+        del self._backend
 
     @functools.cached_property
     def fingerprint(self) -> list[object]:

@@ -14,6 +14,7 @@ from tempflax.errors import TempflaxError
 from tempflax.files import PathLike, as_path, is_remote
 from tempflax.progress import say
 from tempflax.training import cluster
+from tempflax.training.memory import return_freed_memory
 
 _KEPT = 2  # So that one damaged checkpoint costs one interval.
 _CHUNK_BYTES = (
@@ -25,14 +26,15 @@ class DamagedCheckpoint(TempflaxError):
     pass
 
 
-def _word_sum(tree: Any) -> Any:
-    return [leaf.view(np.uint32).sum(dtype=np.uint32) for leaf in jax.tree.leaves(tree)]
+def _word_sum(array: Any) -> Any:
+    return array.view(np.uint32).sum(dtype=np.uint32)
 
 
 def _checksums(tree: Any) -> list[int]:
-    """Sums of each array's bits. They are the same under any sharding."""
-    on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
-    return [int(total) for total in (jax.jit(_word_sum) if on_device else _word_sum)(tree)]
+    """Sums of each array's bits, the same under any sharding. One at a time, to spare memory."""
+    on_device = jax.jit(_word_sum)
+    leaves = jax.tree.leaves(tree)
+    return [int((on_device if isinstance(x, jax.Array) else _word_sum)(x)) for x in leaves]
 
 
 def has_checkpoint(folder: PathLike) -> bool:
@@ -66,6 +68,7 @@ class Checkpoints:
             return  # A save in progress would wait for that host.
         with self._saving():
             self._manager.close()
+        return_freed_memory()
 
     def save(self, step: int, arrays: Any, about: dict[str, Any]) -> None:
         about = about | {"format_version": FORMAT_VERSION, "checksums": _checksums(arrays)}
@@ -78,6 +81,11 @@ class Checkpoints:
         )
         with self._saving():
             self._manager.save(step, args=items, force=True)
+
+    def wait(self) -> None:
+        with self._saving():
+            self._manager.wait_until_finished()
+        return_freed_memory()
 
     def check(self) -> None:
         """Raises if a background save has failed."""

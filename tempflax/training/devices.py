@@ -1,10 +1,8 @@
 """The device mesh, and the choices that depend on the hardware."""
 
-import ctypes
 import dataclasses
 import functools
 import math
-import platform
 import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -17,6 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from tempflax.cache import cache_folder
+from tempflax.training.memory import return_freed_memory
 
 T = TypeVar("T")
 
@@ -125,14 +124,8 @@ class Programs:
                 if needed > psutil.virtual_memory().total:
                     raise MemoryError(f"a step needs {needed / 1e9:.0f} GB")
             self.compiled[key] = program
-            _return_freed_memory()
+            return_freed_memory()
         return self.compiled[key](*arguments)
-
-
-def _return_freed_memory() -> None:
-    """The compiler frees about half a gigabyte, which glibc would keep."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def to_host(tree: T) -> T:

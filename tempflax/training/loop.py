@@ -21,6 +21,8 @@ from tempflax.training.signals import deferred_signals
 from tempflax.training.trainer import Dispatch, Trainer
 
 CHECKPOINTS = "checkpoints"
+# To train on during a save, a CPU must hold the state twice. Past this size it waits instead.
+_MOST_PARAMETERS_COPIED = 50_000_000
 
 
 @dataclasses.dataclass
@@ -170,6 +172,8 @@ def _save(
         arrays["best"] = stopping.best_params
         about |= {"best_score": stopping.best_score, "best_step": stopping.best_step}
     checkpoints.save(step, arrays, about)
+    if trainer.devices.is_cpu and about["parameters"] > _MOST_PARAMETERS_COPIED:
+        checkpoints.wait()
 
 
 def _parameter_count(trainer: Trainer) -> int:

@@ -18,6 +18,7 @@ from tempflax.errors import TempflaxError
 from tempflax.model.encoder import Encoder, Params
 from tempflax.model.spec import ModelSpec
 from tempflax.training.devices import Devices, Programs, to_host
+from tempflax.training.memory import return_freed_memory
 from tempflax.training.predictor import Predictor
 from tempflax.training.step import StepInputs, initial_state, jitted_steps
 from tempflax.training.vocabulary import Vocabulary
@@ -144,6 +145,7 @@ class Trainer:
         """Frees the device and returns the whole model: `params`, or else the current ones."""
         trained = to_host(params or self.state["params"])
         self.state = {}
+        return_freed_memory()
         return self._vocabulary.expand(trained, self._load_start())
 
     @contextlib.contextmanager

@@ -41,6 +41,7 @@ class Phases:
         self._devices = Devices.available()
         self.prefixes = Prefixes.of(base.tokenizer)
         self.inputs = _phase_inputs(config, base, data)
+        base.tokenizer.unload()  # All texts are tokens by now.
 
     def run(self, phase: str) -> None:
         folder = self._workdir / phase
