@@ -21,6 +21,7 @@ from tempflax.workflow.scores import format_table
 TOKENIZER = "FacebookAI/xlm-roberta-base"
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 NESTED_ROWS = 300_000
+TWEET_WORDS = 20
 
 
 def in_new_process(function, *arguments):
@@ -44,17 +45,18 @@ def write_model(folder):
     save_file(to_hugging_face(random_params(spec, 0), spec), folder / "model.safetensors")
 
 
-def write_rows(path, count, model, nested=False):
-    """Tweet-sized texts of the tokenizer's words; `nested` makes 3 KB tweet objects of them."""
+def write_rows(path, count, model, words_per_text, nested=False):
+    """Texts of the tokenizer's words; `nested` makes 3 KB tweet objects of them."""
     pieces = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"][:40_000]
     words = [p[1:] for p, _ in pieces if p[0] == "▁" and p[1:].isascii() and p[1:].isalpha()]
     rng = random.Random(0)
-    phrases = [" ".join(rng.choices(words, k=rng.randint(2, 12))) for _ in range(100_000)]
+    sizes = (rng.randint(1, words_per_text - 1) for _ in range(100_000))
+    phrases = [" ".join(rng.choices(words, k=size)) for size in sizes]
     profile = {f"field_{n}": {"value": "x" * 20, "count": n} for n in range(50)}
     rest = f', "user": {json.dumps(profile)}' * nested
     with path.open("w") as file:
         for row in range(count):
-            text = " ".join(rng.choices(phrases, k=3))
+            text = " ".join(rng.choices(phrases, k=2))
             date = f"Tue Mar 25 08:{row % 60:02}:00 +0000 {2013 + row % 9}"
             file.write(f'{{"id": "{row}", "created_at": "{date}", "text": "{text}"{rest}}}\n')
 
@@ -72,7 +74,7 @@ def reading_rates(path, model):
 
     ours = BaseModel.open(ModelConfig(name=str(model))).tokenizer
     bare = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
-    chunks = [rows.texts for rows in itertools.islice(Reader(path), 25)]
+    chunks = [rows.texts for rows in itertools.islice(Reader(path), 16)]
 
     def bare_rate():
         started = time.perf_counter()
@@ -96,9 +98,9 @@ def tempflax(*arguments):
     return f"{time.perf_counter() - started:.0f}", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
-def measure(folder, count, model):
+def measure(folder, count, model, words):
     path, workdir = folder / f"rows_{count}.jsonl", folder / f"run_{count}"
-    in_new_process(write_rows, path, count, model)
+    in_new_process(write_rows, path, count, model, words)
     yield read_and_tokenize("read and tokenize", path, model)
     run = ["run", f"--workdir={workdir}", f"--config.model.name={model}"]
     run += ["--config.data.train=synthetic:dev", f"--config.data.unlabeled={path}"]
@@ -115,15 +117,15 @@ def read_and_tokenize(title, path, model):
     return title, f"{seconds:.0f}", f"{rate:,.0f} rows/s, {rate / bare:.0%} of the bare tokenizer"
 
 
-def main(folder, counts):
+def main(folder, counts, words):
     folder.mkdir()
     os.environ["TEMPFLAX_CACHE"] = str(folder / "cache")
     model, nested = folder / "model", folder / "nested.jsonl"
     in_new_process(write_model, model)
-    in_new_process(write_rows, nested, NESTED_ROWS, model, True)
+    in_new_process(write_rows, nested, NESTED_ROWS, model, TWEET_WORDS, True)
     rows = [[f"{NESTED_ROWS:,}", *read_and_tokenize("read and tokenize, nested", nested, model)]]
     for count in counts:
-        for row in measure(folder, count, model):
+        for row in measure(folder, count, model, words):
             rows.append([f"{count:,}", *row])
             print(*rows[-1], file=sys.stderr, flush=True)
     print(format_table(["rows", "", "seconds", ""], rows))
@@ -133,5 +135,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="a new folder")
     parser.add_argument("--rows", default="1000000,10000000")
+    parser.add_argument("--words", type=int, default=TWEET_WORDS, help="in an average text")
     given = parser.parse_args()
-    main(given.folder, [int(count) for count in given.rows.split(",")])
+    main(given.folder, [int(count) for count in given.rows.split(",")], given.words)

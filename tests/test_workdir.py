@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -212,7 +213,9 @@ def test_a_dead_runs_lease_is_taken_over(bucket):
     assert not (bucket / lock.LOCK_FILE).exists()
 
 
-def test_a_run_that_lost_its_lease_stops_and_leaves_it(bucket):
+def test_a_run_that_lost_its_lease_stops_and_leaves_it(bucket, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # As the command line does.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with pytest.raises(KeyboardInterrupt), lock.exclusive(bucket):
         for _ in range(500):
             (bucket / lock.LOCK_FILE).write_text("a newcomer")

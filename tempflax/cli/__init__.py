@@ -21,7 +21,8 @@ EXIT_RETRY = 75  # EX_TEMPFAIL: a scheduler should run the same command again.
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGINT):  # A background job starts with SIGINT ignored.
+        signal.signal(number, signal.default_int_handler)
     sys.unraisablehook = _repeat_lost_interrupt
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report as errors.
     status = dispatch(sys.argv[1:])

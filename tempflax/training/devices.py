@@ -20,8 +20,8 @@ from tempflax.training.memory import return_freed_memory
 T = TypeVar("T")
 
 _CPU_COMPILER_OPTIONS = {
-    # Runs each weight's update right after its gradient, while that is still in the cache.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # The kernel library gets the products only; XLA's own loops are quicker for the rest.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # Keeps the model's optimization barriers until fusion, which is what they are there to stop.
     "xla_disable_hlo_passes": "cse_barrier_expander",
     "xla_cpu_prefer_vector_width": 512,

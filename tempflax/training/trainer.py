@@ -26,7 +26,7 @@ from tempflax.training.vocabulary import Vocabulary
 _MOST_STEPS_PER_DISPATCH = 32
 # On a CPU each call maps its scratch memory afresh, which several steps must share the cost of.
 # A signal waits for the call to end, so a call is still only seconds long.
-_CPU_FLOPS_PER_DISPATCH = 6e12
+_CPU_FLOPS_PER_DISPATCH = 9e12
 _CPU_TOKENS_PER_PART = 3072
 
 
