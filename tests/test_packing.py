@@ -42,6 +42,13 @@ def test_prediction_places_every_text_once(lengths, shards, pack):
     assert sorted(placed) == list(range(len(lengths)))
 
 
+def test_long_texts_move_to_shorter_rows_as_they_run_out():
+    lengths = np.random.default_rng(0).integers(257, 513, 2000)
+    shapes = [shape for shape, _ in plan_batches(lengths, 1, 1024, True, shard_pairs=200_000)]
+    assert {shape.rows for shape in shapes} == {1}
+    assert lengths.sum() / sum(shape.length for shape in shapes) > 0.9
+
+
 @given(length_lists, st.integers(1, 40), st.integers(1, 9), st.booleans())
 def test_a_step_is_packed_whole(lengths, batch_size, shards, pack):
     lengths = np.array(lengths)

@@ -50,12 +50,12 @@ def _forward(
     pairs: Pairs,
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     scores = jnp.einsum("rhqd,rhkd->rhqk", query, key, precision=precision) + pairs.bias
-    powers = kept = jnp.exp(scores - scores.max(-1, keepdims=True))
+    powers = kept = jnp.exp(scores - ops.row_max(scores))
     if pairs.keys is not None:
         rows, heads = scores.shape[:2]
         bits = ops.fold_in(pairs.keys, layer * heads + jnp.arange(heads)[:, None])
         kept = ops.drop(powers.reshape(rows, heads, -1), rate, bits).reshape(scores.shape)
-    scale = 1 / powers.sum(-1, keepdims=True)
+    scale = 1 / ops.row_sum(powers)
     context = jnp.einsum("rhqk,rhkd->rhqd", kept, value, precision=precision)
     context = lax.optimization_barrier(context) * scale
     return context, (query, key, value, powers, kept, scale, context)
@@ -75,12 +75,12 @@ def _backward(
     query, key, value, powers, kept, scale, context = saved
     product = functools.partial(jnp.einsum, precision=precision)
     cotangent *= scale
-    row_sums = (cotangent * context).sum(-1, keepdims=True)
+    row_sums = ops.row_sum(cotangent * context)
     d_scores = kept * product("rhqd,rhkd->rhqk", cotangent, value) - powers * row_sums
     return (
         product("rhqk,rhkd->rhqd", d_scores, key),
-        product("rhqk,rhqd->rhkd", d_scores, query),
-        product("rhqk,rhqd->rhkd", kept, cotangent),
+        product("rhdq,rhqk->rhdk", ops.transposed(query), d_scores).mT,
+        product("rhdq,rhqk->rhdk", ops.transposed(cotangent), kept).mT,
         None,
     )
 

@@ -8,17 +8,19 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
+_LANES = 16  # Numbers in a 512-bit vector.
+
 
 def _dot(a: jax.Array, b: jax.Array, a_axis: int, b_axis: int) -> jax.Array:
     dimensions = (((a_axis,), (b_axis,)), ((), ()))
     return lax.dot_general(a, b, dimensions, preferred_element_type=jnp.float32)
 
 
-def _transposed(x: jax.Array) -> jax.Array:
-    """XLA's bf16 kernel for CPUs takes only row-major operands; others run in fp32."""
+def transposed(x: jax.Array) -> jax.Array:
+    """Swaps the last two axes. XLA's quick kernels for CPUs take only a row-major left operand."""
     if jax.default_backend() != "cpu":
-        return x.T
-    return with_layout_constraint(x.T, Layout(major_to_minor=(0, 1)))
+        return x.mT
+    return with_layout_constraint(x.mT, Layout(major_to_minor=tuple(range(x.ndim))))
 
 
 def _to_bf16(x: jax.Array) -> jax.Array:
@@ -48,7 +50,7 @@ def _product_backward(
     x, kernel = saved
     cotangent = _to_bf16(cotangent)
     left, right = (x, cotangent) if in_axis == 0 else (cotangent, x)
-    return _dot(cotangent, kernel, 1, 1 - in_axis), _dot(_transposed(left), right, 1, 0)
+    return _dot(cotangent, kernel, 1, 1 - in_axis), _dot(transposed(left), right, 1, 0)
 
 
 bf16_product.defvjp(_product_forward, _product_backward)
@@ -56,6 +58,25 @@ bf16_product.defvjp(_product_forward, _product_backward)
 
 def fp32_product(x: jax.Array, kernel: jax.Array, in_axis: int) -> jax.Array:
     return lax.dot_general(x, kernel, (((1,), (in_axis,)), ((), ())), lax.Precision.HIGHEST)
+
+
+def row_sum(x: jax.Array) -> jax.Array:
+    return _reduce_rows(x, jnp.add)
+
+
+def row_max(x: jax.Array) -> jax.Array:
+    return _reduce_rows(x, jnp.maximum)
+
+
+def _reduce_rows(x: jax.Array, combine: jnp.ufunc) -> jax.Array:
+    """XLA's CPU reductions take one number at a time, so whole vectors are combined first."""
+    whole = x.shape[-1] // _LANES * _LANES
+    if jax.default_backend() != "cpu" or whole <= _LANES:
+        return combine.reduce(x, -1, keepdims=True)
+    vectors = (x[..., start : start + _LANES] for start in range(0, whole, _LANES))
+    folded = lax.optimization_barrier(functools.reduce(combine, vectors))
+    parts = (part for part in (folded, x[..., whole:]) if part.size)
+    return functools.reduce(combine, (combine.reduce(part, -1, keepdims=True) for part in parts))
 
 
 @jax.custom_vjp

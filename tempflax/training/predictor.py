@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from tempflax.training.devices import Devices, Programs
 from tempflax.training.vocabulary import Vocabulary
 
 _CPU_SHARD_ACTIVATIONS = 1024 * 768  # Tokens times width. This much stays in the cache.
+# Attention scores over all heads. With more, each call maps and faults in fresh scratch memory.
+_CPU_SHARD_SCORES = 2_400_000
 _ACCELERATOR_SHARD_TOKENS = 32768
 _BATCHES_IN_FLIGHT = 2
 
@@ -144,12 +147,13 @@ class Predictor:
 
     def _batches(self, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         devices = self._devices
-        shard_tokens = _ACCELERATOR_SHARD_TOKENS
+        shard_tokens, shard_pairs = _ACCELERATOR_SHARD_TOKENS, math.inf
         if devices.is_cpu:
             shard_tokens = _CPU_SHARD_ACTIVATIONS // max(self._spec.hidden_size, 96)
+            shard_pairs = _CPU_SHARD_SCORES / self._spec.num_attention_heads
         self.tokens += int(examples.lengths.sum())
         for shape, shards in plan_batches(
-            examples.lengths, devices.count, shard_tokens, self._pack
+            examples.lengths, devices.count, shard_tokens, self._pack, shard_pairs
         ):
             indices = np.full((devices.count, shape.slots), -1)
             for slots, shard in zip(indices, shards, strict=True):
