@@ -16,6 +16,12 @@ data:
   exclude_eval_texts: false
 optimizer: {schedule: constant, warmup: 0}
 teacher: {epochs: 10, learning_rate: 1.0e-5, patience: 1}
-pseudo_labels: {first_year: 2013, last_year: 2021}
-student: {steps: 6000}
+pseudo_labels: {years: random, first_year: 2013, last_year: 2021}
+student:
+  steps: 6000
+  start: pretrained
+  soft_labels: false
+  neighbours: 0
+  balance: false
+  gold_share: 0
 finetune: {epochs: 10, patience: 1}

@@ -58,7 +58,12 @@ class OptimizerConfig:
 @dataclasses.dataclass(frozen=True)
 class TeacherConfig:
     epochs: float = _key(3.0, "Passes over train; a fraction is allowed.", 1e-6)
-    learning_rate: float = _key(2.5e-5, "Adam's peak rate.", 0)
+    learning_rate: float | None = _key(
+        None,
+        "Adam's peak rate. Unset: 2.5e-5 for 12 layers of width 768, and in inverse proportion "
+        "to layers times width for others, up to 5e-4.",
+        0,
+    )
     patience: int = _key(
         0, "Stop after this many epochs with no gain on dev, and keep the best. 0: never.", 0
     )
@@ -66,7 +71,7 @@ class TeacherConfig:
 
 @dataclasses.dataclass(frozen=True)
 class PseudoLabelsConfig:
-    years: Literal["random", "true"] = _key("random", "Draw each row's year, or keep its own.")
+    years: Literal["true", "random"] = _key("true", "Keep each row's own year, or draw one.")
     first_year: int | None = _key(
         None, "Earliest year drawn. Unset: the earliest in train and unlabeled.", 1000, 2999
     )
@@ -84,13 +89,24 @@ class PseudoLabelsConfig:
 
 @dataclasses.dataclass(frozen=True)
 class StudentConfig:
-    steps: int = _key(4000, "Steps on the pseudo-labels, from the pretrained weights.", 1)
+    steps: int | None = _key(
+        None, "Unset: enough for two passes over the unlabelled rows, from 100 to 4,000.", 1
+    )
     learning_rate: float | None = _key(None, "Unset: the teacher's.", 0)
+    start: Literal["pretrained", "teacher"] = _key("teacher", "The student's first weights.")
+    soft_labels: bool = _key(True, "Learn the teacher's probabilities, not only its choice.")
+    neighbours: int = _key(
+        16, "Smooth each pseudo-label over this many similar texts, as far as dev allows.", 0, 256
+    )
+    balance: bool = _key(True, "Tilt soft pseudo-labels towards classes that are rare in train.")
+    gold_share: float = _key(
+        0.2, "Mix in all of train, repeated until it is about this share. 0: none of it.", 0, 0.9
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class FinetuneConfig:
-    epochs: float = _key(2.0, "The student's passes over train.", 1e-6)
+    epochs: float = _key(0.0, "The student's passes over train. 0: no fine-tune.", 0)
     learning_rate: float | None = _key(None, "Unset: the teacher's.", 0)
     patience: int = _key(0, "As `teacher.patience`.", 0)
 

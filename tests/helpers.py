@@ -72,6 +72,7 @@ def tiny_settings(model, data):
         "ship": "last",
         "teacher.epochs": 12,
         "teacher.learning_rate": 3e-3,
+        "pseudo_labels.years": "random",
         "pseudo_labels.shard_rows": 128,
         "student.steps": 200,
         "finetune.epochs": 2,

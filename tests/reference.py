@@ -9,6 +9,7 @@ import transformers
 from tempflax.config import ComputeConfig
 from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
+from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
 from tempflax.model.spec import ModelSpec
 from tempflax.model.weights import load_params
@@ -69,9 +70,9 @@ def our_logits(spec, params, texts, compute=PLAIN):
 
 def make_trainer(spec, load, texts, compute, steps, batch_size, rate=1e-3):
     examples, prefixes = as_examples(texts)
-    labels = np.arange(len(texts), dtype=np.int32) % spec.num_labels
+    targets = Targets.hard(np.arange(len(texts)) % spec.num_labels)
     recipe = Recipe(steps, batch_size, rate, seed=0)
-    return Trainer(spec, load, examples, labels, prefixes, recipe, compute, Devices.available())
+    return Trainer(spec, load, examples, targets, prefixes, recipe, compute, Devices.available())
 
 
 def train_all(trainer):

@@ -3,6 +3,7 @@ import pytest
 from tempflax.config import Config
 from tempflax.config_loading import load_config, presets, to_yaml
 from tempflax.errors import TempflaxError
+from tempflax.model.spec import ModelSpec
 
 
 @pytest.mark.parametrize("name", presets())
@@ -16,6 +17,7 @@ def test_paper_is_the_paper():
     assert paper.model.name == "jhu-clsp/bernice"
     assert (paper.batch_size, paper.teacher.learning_rate, paper.student.steps) == (32, 1e-5, 22000)
     assert (paper.optimizer.schedule, paper.optimizer.warmup) == ("constant", 0)
+    assert (paper.pseudo_labels.years, paper.finetune.epochs) == ("random", 2)
     assert (paper.pseudo_labels.first_year, paper.pseudo_labels.last_year) == (2013, 2021)
     assert (paper.ship, paper.model.unseen_years, paper.model.calibrate) == (
         "last",
@@ -23,6 +25,12 @@ def test_paper_is_the_paper():
         False,
     )
     assert load_config("default") == Config()
+
+
+def test_the_usual_rate_falls_with_the_encoders_size():
+    sizes = [(128, 2), (384, 6), (768, 12), (1024, 24)]
+    rates = [ModelSpec("bert", 2, 100, *size).usual_learning_rate for size in sizes]
+    assert rates == pytest.approx([5e-4, 1e-4, 2.5e-5, 9.375e-6])
 
 
 def test_a_presets_data_goes_with_its_train_set():

@@ -70,6 +70,7 @@ def make():
         "teacher.epochs": 30,
         "teacher.learning_rate": 0.02,
         "student.steps": 60,
+        "finetune.epochs": 2,
         "finetune.learning_rate": 0.001,
         "checkpoint.every_steps": 4,
         "compute.precision": "fp32",

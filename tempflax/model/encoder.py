@@ -48,6 +48,13 @@ def _first_tokens(x: jax.Array, starts: jax.Array) -> jax.Array:
     return jax.vmap(lambda shard, at: shard[at])(by_shard, starts).reshape(-1, *x.shape[1:])
 
 
+def _text_means(x: jax.Array, tokens: Tokens) -> jax.Array:
+    shards, slots = tokens.starts.shape
+    sum_by_text = jax.vmap(lambda values, texts: jax.ops.segment_sum(values, texts, slots))
+    x, texts = x.reshape(shards, -1, x.shape[-1]), tokens.texts.reshape(shards, -1)
+    return sum_by_text(x, texts) / jnp.maximum(sum_by_text(jnp.ones_like(x[..., :1]), texts), 1)
+
+
 class SelfAttention(nn.Module):
     spec: ModelSpec
     bf16: bool
@@ -76,11 +83,12 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, pairs: Pairs, starts: jax.Array, keys: jax.Array | None
+        self, x: jax.Array, pairs: Pairs, starts: jax.Array | None, keys: jax.Array | None
     ) -> jax.Array:
+        """With `starts`, it gives only each text's first token."""
         spec, rate = self.spec, self.spec.hidden_dropout_prob
         context = SelfAttention(spec, self.bf16, self.number, name="attention")(x, pairs)
-        if self.number == spec.num_hidden_layers - 1:  # The head reads first tokens only.
+        if starts is not None:
             x, context, keys = jax.tree.map(lambda a: _first_tokens(a, starts), (x, context, keys))
         attended = Dense(spec.hidden_size, self.bf16, name="attention_out")(context)
         x = _layer_norm(spec, "attention_norm")(x + ops.dropout(attended, rate, _site(keys, 1)))
@@ -111,6 +119,7 @@ class Encoder(nn.Module):
 
     spec: ModelSpec
     bf16: bool = False
+    embeds: bool = False  # Give the mean of each text's last states instead.
 
     @nn.compact
     def __call__(self, tokens: Tokens, text_keys: jax.Array | None = None) -> jax.Array:
@@ -129,7 +138,10 @@ class Encoder(nn.Module):
         x = ops.dropout(x, spec.hidden_dropout_prob, _site(token_keys, layers))
         for number in range(layers):
             layer = Layer(spec, self.bf16, number, name=f"layer_{number}")
-            x = layer(x, pairs, tokens.starts, _site(token_keys, number))
+            feeds_head = number == layers - 1 and not self.embeds  # It reads first tokens only.
+            x = layer(x, pairs, tokens.starts if feeds_head else None, _site(token_keys, number))
+        if self.embeds:
+            return _text_means(x, tokens)
 
         if not spec.is_bert:
             x = ops.dropout(x, spec.head_dropout, _site(head_keys, 0))

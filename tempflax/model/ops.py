@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +69,7 @@ def row_max(x: jax.Array) -> jax.Array:
     return _reduce_rows(x, jnp.maximum)
 
 
-def _reduce_rows(x: jax.Array, combine: jnp.ufunc) -> jax.Array:
+def _reduce_rows(x: jax.Array, combine: Any) -> jax.Array:
     """XLA's CPU reductions take one number at a time, so whole vectors are combined first."""
     whole = x.shape[-1] // _LANES * _LANES
     if jax.default_backend() != "cpu" or whole <= _LANES:

@@ -65,6 +65,11 @@ class ModelSpec:
             return self.hidden_dropout_prob
         return self.classifier_dropout
 
+    @property
+    def usual_learning_rate(self) -> float:
+        """Wider and deeper encoders need smaller steps: 1e-4 for MiniLM-L6, 1e-5 for a large."""
+        return min(5e-4, 2.5e-5 * 12 * 768 / (self.num_hidden_layers * self.hidden_size))
+
     def with_dropout(self, rate: float) -> "ModelSpec":
         return dataclasses.replace(
             self,

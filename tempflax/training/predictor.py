@@ -13,6 +13,7 @@ import numpy as np
 
 from tempflax.background import prefetch
 from tempflax.config import ComputeConfig
+from tempflax.data.dates import FIRST_YEAR
 from tempflax.data.packing import Batch, Examples, build_batch
 from tempflax.data.predict_batches import plan_batches
 from tempflax.data.ragged import Ragged
@@ -48,14 +49,14 @@ class YearDraw(NamedTuple):
 
 
 @functools.lru_cache(8)
-def jitted_forward(spec: ModelSpec, bf16: bool, devices: Devices) -> Any:
+def jitted_forward(spec: ModelSpec, bf16: bool, devices: Devices, embeds: bool) -> Any:
     def forward(
         params: Params, batch: Batch, prefixes: Prefixes, draw: YearDraw | None
     ) -> tuple[Any, Any]:
         if draw is not None:
             batch = batch._replace(years=draw.years(batch.indices))  # type: ignore[arg-type]
         table_rows = len(params["embeddings"]["words"])
-        encoder = Encoder(dataclasses.replace(spec, vocab_size=table_rows), bf16)
+        encoder = Encoder(dataclasses.replace(spec, vocab_size=table_rows), bf16, embeds)
         return encoder.apply({"params": params}, assemble(batch, prefixes)), batch.years
 
     return devices.jit(forward, out_shardings=devices.replicated)
@@ -69,6 +70,7 @@ class Predictor:
         prefixes: Prefixes,
         compute: ComputeConfig,
         devices: Devices,
+        embeds: bool = False,
     ) -> None:
         bf16 = devices.uses_bf16(compute.precision)
 
@@ -80,7 +82,8 @@ class Predictor:
             return array if stays else devices.put(array)
 
         self._params = jax.tree.map_with_path(place, params)
-        self.programs = Programs(jitted_forward(spec, bf16, devices), devices)
+        self.programs = Programs(jitted_forward(spec, bf16, devices, embeds), devices)
+        self._width = spec.hidden_size if embeds else spec.num_labels
         self._spec, self._pack, self._devices = spec, compute.pack, devices
         self.prefixes = prefixes
         self.tokens = self.cells = 0  # So far; cells are tokens and padding.
@@ -107,7 +110,7 @@ class Predictor:
     ) -> tuple[np.ndarray, np.ndarray]:
         params, prefixes, bodies = self._with_rows_for(bodies)
         examples = Examples(bodies, years, self.prefixes.text_lengths(bodies.lengths, years))
-        logits = np.full((len(examples), self._spec.num_labels), np.nan, np.float32)
+        logits = np.full((len(examples), self._width), np.nan, np.float32)
         read_years = np.zeros(len(examples), np.int16)
         in_flight: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
 
@@ -163,3 +166,21 @@ class Predictor:
             batch = batch._replace(indices=rows[batch.indices].astype(np.int32))
             self.cells += devices.count * shape.rows * shape.length
             yield indices, devices.put_shards(batch)
+
+
+class Embedder:
+    """Gives a vector for each text, read without its year."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        params: Params,
+        prefixes: Prefixes,
+        compute: ComputeConfig,
+        devices: Devices,
+    ) -> None:
+        start_only = prefixes._replace(lengths=np.ones_like(prefixes.lengths))
+        self._predictor = Predictor(spec, params, start_only, compute, devices, embeds=True)
+
+    def __call__(self, bodies: Ragged, on_progress: OnProgress = None) -> np.ndarray:
+        return self._predictor.logits(bodies, np.full(len(bodies), FIRST_YEAR), on_progress)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from tempflax import metrics
 from tempflax.background import prefetch
 from tempflax.data.corpus import Corpus
+from tempflax.data.targets import Targets
 from tempflax.errors import TempflaxError
 from tempflax.files import atomic_write
 from tempflax.progress import Progress
@@ -107,6 +108,16 @@ def read_pseudo_labels(folder: Any, classes: Sequence[str]) -> PseudoLabels:
         return table["row"].to_numpy(), table["year"].to_numpy(), labels.to_numpy()
 
     return PseudoLabels(*map(np.concatenate, zip(*map(columns, shard_files(folder)), strict=True)))
+
+
+def read_soft_labels(folder: Any, classes: Sequence[str], rows: np.ndarray) -> Targets:
+    """The teacher's probabilities for the rising `rows`."""
+    names, parts = [f"probabilities.{name}" for name in classes], []
+    for path in shard_files(folder):
+        table = read_shard(path, ["row", *names])
+        table = table.filter(np.isin(table["row"].to_numpy(), rows))
+        parts.append(Targets.soft(np.column_stack([table[name].to_numpy() for name in names])))
+    return Targets.concatenate(parts)
 
 
 def check_not_collapsed(

@@ -21,7 +21,8 @@ class StepInputs(NamedTuple):
     """All that one step reads. A call takes a stack of them, along a new first axis."""
 
     batch: Batch  # [accumulation steps, devices, ...]
-    labels: np.ndarray  # [accumulation steps, devices, slots]
+    classes: np.ndarray  # [accumulation steps, devices, slots, width], as in `Targets`.
+    shares: np.ndarray
     learning_rate: np.ndarray
     dropout_key: np.ndarray
 
@@ -39,14 +40,15 @@ def loss_and_gradients(
     examples = (inputs.batch.indices >= 0).sum()
 
     @jax.value_and_grad
-    def part_loss(params: Params, batch: Batch, labels: jax.Array) -> jax.Array:
+    def part_loss(params: Params, batch: Batch, classes: jax.Array, shares: jax.Array) -> jax.Array:
         keys = ops.fold_in(jnp.asarray(inputs.dropout_key), jnp.asarray(batch.indices))
         logits = encoder.apply({"params": params}, assemble(batch, prefixes), keys)
-        losses = optax.softmax_cross_entropy_with_integer_labels(jnp.asarray(logits), labels)
+        logs = jnp.take_along_axis(jax.nn.log_softmax(jnp.asarray(logits)), classes, -1)
+        losses = -(shares * logs).sum(-1)
         return jnp.where(batch.indices >= 0, losses, 0.0).sum() / examples
 
-    parts = inputs.batch, inputs.labels
-    if len(inputs.labels) == 1:
+    parts = inputs.batch, inputs.classes, inputs.shares
+    if len(inputs.classes) == 1:
         return part_loss(params, *jax.tree.map(lambda x: x[0], parts))
 
     def accumulate(total: Any, part: Any) -> tuple[Any, None]:
@@ -76,7 +78,7 @@ def jitted_steps(encoder: Encoder, devices: Devices, shard: bool) -> Any:
             state = {"params": optax.apply_updates(state["params"], updates), "adam": adam}
             return state, losses.at[number].set(loss)
 
-        state, losses = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(stack.labels))))
+        state, losses = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(stack.classes))))
         return jax.tree.map(keep_sharded, state), losses
 
     return devices.jit(train_steps, donate_argnums=0, out_shardings=(None, devices.replicated))

@@ -12,6 +12,7 @@ import numpy as np
 from tempflax.config import ComputeConfig
 from tempflax.data.dates import FIRST_YEAR
 from tempflax.data.packing import Examples, Shape, Shard, build_batch, round_up_doubling
+from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
 from tempflax.data.train_batches import StepOrder, StepPacker
 from tempflax.errors import TempflaxError
@@ -65,7 +66,7 @@ class Trainer:
         spec: ModelSpec,
         load_start: Callable[[], Params],
         examples: Examples,
-        labels: np.ndarray,
+        targets: Targets,
         prefixes: Prefixes,
         recipe: Recipe,
         compute: ComputeConfig,
@@ -73,8 +74,8 @@ class Trainer:
         dev: Examples | None = None,
     ) -> None:
         """`load_start` is called again at the end, so that the whole table need not be held."""
-        self.recipe, self.devices = recipe, devices
-        self._load_start, self._labels, self._compute, self._dev = load_start, labels, compute, dev
+        self.recipe, self.devices, self._compute = recipe, devices, compute
+        self._load_start, self._targets, self._dev = load_start, targets, dev
         used = [np.asarray(prefixes.end_id)]
         for texts in filter(None, (examples, dev)):
             used += [texts.bodies.values, prefixes.ids[np.unique(texts.years) - FIRST_YEAR]]
@@ -178,8 +179,9 @@ class Trainer:
         )
         rates = np.array([self.recipe.rate(step) for step in steps] + [0] * unused, np.float32)
         keys = [np.random.SeedSequence([self.recipe.seed, s]).generate_state(1)[0] for s in steps]
+        targets = self._targets[batch.indices]
         inputs = StepInputs(
-            *self.devices.put_shards((batch, self._labels[batch.indices]), axis=2),
+            *self.devices.put_shards((batch, targets.classes, targets.shares), axis=2),
             *self.devices.put((rates, np.array(keys + [0] * unused, np.uint32))),
         )
         texts = [index for shards in group for shard in shards for row in shard for index in row]

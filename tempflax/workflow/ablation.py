@@ -48,6 +48,8 @@ def ablate(config: Config, path: PathLike, seeds: Sequence[int]) -> str:
     """Runs whatever is missing, writes the tables, and returns the Markdown one."""
     if not config.data.unlabeled:
         raise TempflaxError("The ablation needs unlabelled texts. Give --config.data.unlabeled.")
+    if not config.finetune.epochs:
+        raise TempflaxError("The ablation needs a fine-tune. Give --config.finetune.epochs.")
     cluster.initialize()
     with claim(path, MARKER_FILE) as root:
         by_seed = [_run_seed(config, root / f"seed_{seed}", seed) for seed in seeds]

@@ -10,6 +10,7 @@ import numpy as np
 
 from tempflax.background import prefetch
 from tempflax.config import Config
+from tempflax.data.targets import Targets
 from tempflax.model import ops
 from tempflax.training.devices import Devices
 from tempflax.training.predictor import Predictor, YearDraw
@@ -51,7 +52,7 @@ def bench_rows(workload: Workload, rows: int) -> np.ndarray:
 
 def _time_training(config: Config, work: Workload, devices: Devices, steps: int) -> dict[str, Any]:
     recipe = bench_recipe(config, steps)
-    data = work.examples, work.labels, work.prefixes
+    data = work.examples, Targets.hard(work.labels), work.prefixes
     trainer = Trainer(work.spec, work.load_params, *data, recipe, config.compute, devices)
     with trainer.explaining_memory():
         for dispatch in trainer.dispatches(0, lambda step: True):

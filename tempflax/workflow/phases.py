@@ -15,6 +15,7 @@ from tempflax.config import Config
 from tempflax.config_loading import flatten
 from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
+from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
 from tempflax.errors import TempflaxError
 from tempflax.model.encoder import Params
@@ -23,14 +24,15 @@ from tempflax.progress import say
 from tempflax.training import cluster, loop, pseudo_labels
 from tempflax.training.checkpoints import Checkpoints
 from tempflax.training.devices import Devices
-from tempflax.training.predictor import Predictor, YearDraw
+from tempflax.training.predictor import Embedder, Predictor, YearDraw
 from tempflax.training.signals import deferred_signals
 from tempflax.training.trainer import Recipe, Trainer
 from tempflax.workflow import stored_model
 from tempflax.workflow.base_model import BaseModel
-from tempflax.workflow.datasets import Dataset, RunData, make_examples
+from tempflax.workflow.datasets import Dataset, RunData
 from tempflax.workflow.predictions import write_predictions
 from tempflax.workflow.stored_model import ModelCard
+from tempflax.workflow.student_data import StudentData
 from tempflax.workflow.workdir import PHASES, PhaseInputs, begin_phase, remove_tree, stored_id
 
 
@@ -84,17 +86,26 @@ class Phases:
         )
 
     def student(self) -> None:
-        assert self._data.unlabeled is not None
-        steps = self._config.student.steps
-        pseudo = pseudo_labels.read_pseudo_labels(self._workdir / PHASES[1], self._data.classes)
-        # Of a large corpus, only the rows that the steps will reach are loaded.
-        count = min(len(pseudo.rows), steps * self._config.batch_size)
-        rng = np.random.default_rng(self._seed("pseudo_labels"))
-        chosen = np.sort(rng.choice(len(pseudo.rows), count, replace=False))
-        rows, years, labels = pseudo.rows[chosen], pseudo.years[chosen], pseudo.labels[chosen]
-        del pseudo
-        examples = make_examples(self._data.unlabeled.corpus, rows, years, self.prefixes)
-        self._train("student", self._pretrained, examples, labels, steps, set())
+        config, workdir = self._config, self._workdir
+        teacher, load_teacher = self._finished("teacher")
+
+        def teacher_on_dev() -> tuple[np.ndarray, np.ndarray]:
+            dev, labels = self._dev(teacher)
+            logits = self._predictor(load_teacher(), self.prefixes).logits(dev.bodies, dev.years)
+            return metrics.softmax(logits, teacher.output_temperature), labels
+
+        source = StudentData(
+            *(config.student, self._data, self.prefixes, self._seed("pseudo_labels")),
+            *(self._embedder, teacher_on_dev),
+        )
+        folder, steps = workdir / "student", _student_steps(config, self._data)
+        smoothed = folder / loop.CHECKPOINTS / f"smoothed-{stored_id(folder)}.safetensors"
+        examples, targets = source.make(workdir / PHASES[1], steps * config.batch_size, smoothed)
+        start: Callable[[], Params] = self._pretrained
+        years: set[int] = set()
+        if config.student.start == "teacher":
+            start, years = load_teacher, set(teacher.trained_years)
+        self._train("student", start, examples, targets, steps, years)
 
     def finetune(self) -> None:
         card, load_student = self._finished("student")
@@ -103,15 +114,15 @@ class Phases:
     def _train_on_gold(self, phase: str, start: Callable[[], Params], years: set[int]) -> None:
         train, settings = self._data.train, getattr(self._config, phase)
         steps = math.ceil(settings.epochs * len(train) / self._config.batch_size)
-        examples = train.examples(self.prefixes)
-        self._train(phase, start, examples, train.labels, steps, years, settings.patience)
+        examples, targets = train.examples(self.prefixes), Targets.hard(train.labels)
+        self._train(phase, start, examples, targets, steps, years, settings.patience)
 
     def _train(
         self,
         phase: str,
         start: Callable[[], Params],
         examples: Examples,
-        labels: np.ndarray,
+        targets: Targets,
         steps: int,
         earlier_years: set[int],
         patience: int = 0,
@@ -120,18 +131,18 @@ class Phases:
         card = self._new_card(phase, earlier_years | stored_model.trained_years(examples.years))
         origin = {"phase": phase, "id": card.id, "parent": card.parent}
         dev, dev_labels = self._dev(card)
-        rate = getattr(config, phase).learning_rate
+        rates = getattr(config, phase).learning_rate, config.teacher.learning_rate
         recipe = Recipe(
             steps=steps,
             batch_size=config.batch_size,
-            learning_rate=config.teacher.learning_rate if rate is None else rate,
+            learning_rate=next((r for r in rates if r is not None), self._spec.usual_learning_rate),
             seed=self._seed(phase),
             warmup=config.optimizer.warmup,
             cosine=config.optimizer.schedule == "cosine",
         )
         say(f"{phase}: {'up to ' * bool(patience)}{steps:,} steps on {len(examples):,} rows")
         trainer = Trainer(
-            *(self._spec, start, examples, labels, self.prefixes),
+            *(self._spec, start, examples, targets, self.prefixes),
             *(recipe, config.compute, self._devices),
             dev=dev if patience else None,
         )
@@ -212,8 +223,17 @@ class Phases:
     def _predictor(self, params: Params, prefixes: Prefixes) -> Predictor:
         return Predictor(self._spec, params, prefixes, self._config.compute, self._devices)
 
+    def _embedder(self) -> Embedder:
+        compute = self._config.compute
+        return Embedder(self._spec, self._pretrained(), self.prefixes, compute, self._devices)
+
     def _seed(self, phase: str) -> int:
         return self._config.seed * len(PHASES) + PHASES.index(phase)
+
+
+def _student_steps(config: Config, data: RunData) -> int:
+    two_passes = math.ceil(2 * len(data.unlabeled or ()) / config.batch_size)
+    return config.student.steps or min(max(two_passes, 100), 4000)
 
 
 def year_draw(config: Config, data: RunData) -> YearDraw | None:

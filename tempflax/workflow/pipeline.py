@@ -47,8 +47,9 @@ def run(
                 file.write(to_yaml(config))
         if reuse is not None:
             reuse_phases(reuse, workdir, phases.inputs)
-        last = (until or PHASES[-1]) if data.unlabeled else "teacher"
-        for phase in PHASES[: PHASES.index(last) + 1]:
+        last = "finetune" if config.finetune.epochs else "student"
+        ends = [last if data.unlabeled else "teacher", until or last]
+        for phase in PHASES[: min(map(PHASES.index, ends)) + 1]:
             phases.run(phase)
         results = write_results(workdir, config, data, descriptions)
         if cluster.is_lead():

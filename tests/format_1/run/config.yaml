@@ -33,7 +33,7 @@ teacher:
   learning_rate: 0.02
   patience: 0
 pseudo_labels:
-  years: random
+  years: 'true'
   first_year: null
   last_year: null
   max_rows: null
@@ -42,6 +42,11 @@ pseudo_labels:
 student:
   steps: 60
   learning_rate: null
+  start: teacher
+  soft_labels: true
+  neighbours: 16
+  balance: true
+  gold_share: 0.2
 finetune:
   epochs: 2.0
   learning_rate: 0.001
