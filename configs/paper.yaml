@@ -23,5 +23,4 @@ student:
   soft_labels: false
   neighbours: 0
   balance: false
-  gold_share: 0
 finetune: {epochs: 2}

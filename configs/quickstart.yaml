@@ -14,5 +14,4 @@ student:
   soft_labels: false
   neighbours: 0
   balance: false
-  gold_share: 0
 finetune: {epochs: 2, learning_rate: 1.0e-4}

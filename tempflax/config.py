@@ -99,9 +99,6 @@ class StudentConfig:
         16, "Smooth each pseudo-label over this many similar texts, as far as dev allows.", 0, 256
     )
     balance: bool = _key(True, "Tilt soft pseudo-labels towards classes that are rare in train.")
-    gold_share: float = _key(
-        0.2, "Mix in all of train, repeated until it is about this share. 0: none of it.", 0, 0.9
-    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The default student: soft labels, smoothing over neighbours, balancing and gold rows."""
+"""The default student: soft labels, smoothing over neighbours and balancing."""
 
 import numpy as np
 import pandas as pd

@@ -28,11 +28,6 @@ class Examples:
     years: np.ndarray
     lengths: np.ndarray  # The room that each text needs, with its prefix and end.
 
-    @classmethod
-    def concatenate(cls, parts: Sequence["Examples"]) -> "Examples":
-        arrays = zip(*((part.years, part.lengths) for part in parts), strict=True)
-        return cls(Ragged.concatenate([p.bodies for p in parts]), *map(np.concatenate, arrays))
-
     def __len__(self) -> int:
         return len(self.years)
 

@@ -1,4 +1,4 @@
-"""What the student trains on: pseudo-labels, smoothed and balanced, with gold rows mixed in."""
+"""What the student trains on: pseudo-labels, smoothed and balanced."""
 
 import dataclasses
 from collections.abc import Callable
@@ -48,8 +48,7 @@ class StudentData:
             targets = pseudo_labels.read_soft_labels(folder, data.classes, rows)
         if settings.neighbours:
             targets = _kept_in(smoothed_file, lambda: self._smoothed(examples.bodies, targets))
-        targets = targets.reweighted(self._class_weights)
-        return self._with_gold(examples, targets) if settings.gold_share else (examples, targets)
+        return examples, targets.reweighted(self._class_weights)
 
     @property
     def _class_weights(self) -> np.ndarray:
@@ -88,14 +87,6 @@ class StudentData:
         )
         say(f"student: by dev, neighbours get {1 - share:.0%} of the say in each pseudo-label")
         return own.blend(opinion[np.argsort(order)], share)
-
-    def _with_gold(self, examples: Examples, targets: Targets) -> tuple[Examples, Targets]:
-        train, share = self.data.train, self.settings.gold_share
-        copies = max(1, round(share / (1 - share) * len(examples) / len(train)))
-        return (
-            Examples.concatenate([examples, *[train.examples(self.prefixes)] * copies]),
-            Targets.concatenate([targets, *[Targets.hard(train.labels)] * copies]),
-        )
 
 
 def balancing_weights(labels: np.ndarray, class_count: int) -> np.ndarray:

@@ -46,7 +46,6 @@ student:
   soft_labels: true
   neighbours: 16
   balance: true
-  gold_share: 0.2
 finetune:
   epochs: 2.0
   learning_rate: 0.001
