@@ -115,7 +115,9 @@ def read_soft_labels(folder: Any, classes: Sequence[str], rows: np.ndarray) -> T
     names, parts = [f"probabilities.{name}" for name in classes], []
     for path in shard_files(folder):
         table = read_shard(path, ["row", *names])
-        table = table.filter(np.isin(table["row"].to_numpy(), rows))
+        held = table["row"].to_numpy()
+        wanted = rows[np.searchsorted(rows, held[0]) : np.searchsorted(rows, held[-1], "right")]
+        table = table.filter(np.isin(held, wanted))
         parts.append(Targets.soft(np.column_stack([table[name].to_numpy() for name in names])))
     return Targets.concatenate(parts)
 
