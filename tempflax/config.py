@@ -39,6 +39,9 @@ class DataConfig:
     eval: Sources = _key((), "Sets to score, each file apart. The earliest is the base of RPD.")
     dev_fraction: float = _key(0.1, "Share of train held out as dev, up to 2,000 rows.", 0.001, 0.5)
     exclude_eval_texts: bool = _key(True, "Keep texts of dev and eval out of all training.")
+    stripped_share: float = _key(
+        0.0, "Share of training rows read without punctuation, symbols, handles and links.", 0, 1
+    )
     text_column: str | None = _key(None, "Name or 0-based position. Unset: found by name.")
     date_column: str | None = _key(None, "Likewise.")
     label_column: str | None = _key(None, "Likewise.")

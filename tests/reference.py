@@ -7,7 +7,6 @@ import torch
 import transformers
 
 from tempflax.config import ComputeConfig
-from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
 from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
@@ -59,7 +58,7 @@ def as_examples(texts):
     ids, lengths = np.full((2000, 1), START, np.int32), np.ones(2000, np.int32)
     prefixes = Prefixes(ids, lengths, np.int32(END), np.int32(128))
     bodies, years = Ragged.from_lists([text[1:-1] for text in texts]), np.full(len(texts), 2016)
-    return Examples(bodies, years, prefixes.text_lengths(bodies.lengths, years)), prefixes
+    return prefixes.examples(bodies, years), prefixes
 
 
 def our_logits(spec, params, texts, compute=PLAIN):

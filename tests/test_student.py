@@ -16,7 +16,7 @@ from tempflax.data.targets import Targets
 from tempflax.errors import Interrupted
 from tempflax.training import neighbours
 from tempflax.training.devices import Devices
-from tempflax.training.predictor import Embedder
+from tempflax.training.predictor import Predictor
 from tempflax.training.trainer import Recipe, Trainer
 from tempflax.workflow import phases
 from tempflax.workflow.student_data import balancing_weights
@@ -33,10 +33,10 @@ def models(tmp_path_factory):
 def test_embeddings_are_the_means_of_pytorchs_last_states(models):
     theirs, spec, load = models
     examples, prefixes = as_examples(TEXTS)
-    embed = Embedder(spec, load(), prefixes, ComputeConfig(precision="fp32"), Devices.available())
+    ours = Predictor(spec, load(), prefixes, ComputeConfig(precision="fp32"), Devices.available())
     with torch.no_grad():
         expected = [theirs.bert(torch.tensor([text]))[0][0].mean(0) for text in TEXTS]
-    np.testing.assert_allclose(embed(examples.bodies), np.stack(expected), atol=1e-4)
+    np.testing.assert_allclose(ours.embeddings(examples.bodies), np.stack(expected), atol=1e-4)
 
 
 def test_the_loss_on_soft_labels_is_pytorchs(models):

@@ -16,7 +16,7 @@ from reference import write_torch_model
 import tempflax
 from tempflax.config import ModelConfig
 from tempflax.data import synthetic
-from tempflax.data.packing import Examples, build_batch
+from tempflax.data.packing import build_batch
 from tempflax.data.predict_batches import plan_batches
 from tempflax.data.tokens import Prefixes, assemble
 from tempflax.errors import TempflaxError
@@ -55,7 +55,7 @@ def test_drawn_years_are_written_as_the_host_would_tokenize_them(name):
     texts, draw, prefixes = TEXTS * 100, YearDraw(0, 1990, 2035), Prefixes.of(tokenizer)
     bodies = tokenizer.bodies(texts)
     room_for = np.full(len(texts), prefixes.longest_year(draw.first, draw.last))
-    examples = Examples(bodies, room_for, prefixes.text_lengths(bodies.lengths, room_for))
+    examples = prefixes.examples(bodies, room_for)
 
     @jax.jit
     def on_device(batch):

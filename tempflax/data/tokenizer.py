@@ -21,8 +21,8 @@ _OTHER_FILES = ["special_tokens_map.json", "added_tokens.json", "merges.txt"]
 TOKENIZER_FILES = sorted({*STORED_FILES, *VOCABULARY_FILES, *_OTHER_FILES})
 PREFIX = "year: {year} text:"
 
-_HANDLE = re.compile(r"(?<![\w@])@\w+")
-_LINK = re.compile(r"(?:https?://|\bwww\.)\S+", re.IGNORECASE)
+HANDLE = re.compile(r"(?<![\w@])@\w+")
+LINK = re.compile(r"(?:https?://|\bwww\.)\S+", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class TextFormat:
     mask_tweets: bool = False  # Bernice's convention: @USER and HTTPURL.
 
     def clean(self, text: str) -> str:
-        return _HANDLE.sub("@USER", _LINK.sub("HTTPURL", text)) if self.mask_tweets else text
+        return HANDLE.sub("@USER", LINK.sub("HTTPURL", text)) if self.mask_tweets else text
 
 
 def convert_tokenizer(folder: Path) -> Path:

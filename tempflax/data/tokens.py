@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tempflax.data.dates import FIRST_YEAR, LAST_YEAR
-from tempflax.data.packing import Batch
-from tempflax.data.ragged import spans
+from tempflax.data.packing import Batch, Examples
+from tempflax.data.ragged import Ragged, spans
 from tempflax.data.tokenizer import Tokenizer
 
 _PREFIX_WIDTH = 16
@@ -49,8 +49,9 @@ class Prefixes(NamedTuple):
     def uncut_lengths(self, body_lengths: np.ndarray, years: np.ndarray) -> np.ndarray:
         return self.lengths[years - FIRST_YEAR] + body_lengths + 1
 
-    def text_lengths(self, body_lengths: np.ndarray, years: np.ndarray) -> np.ndarray:
-        return np.minimum(self.uncut_lengths(body_lengths, years), self.max_tokens)
+    def examples(self, bodies: Ragged, years: np.ndarray) -> Examples:
+        lengths = np.minimum(self.uncut_lengths(bodies.lengths, years), self.max_tokens)
+        return Examples(bodies, years, lengths)
 
     def longest_year(self, first: int, last: int) -> int:
         """The year to leave room for, when the device may draw any from `first` to `last`."""

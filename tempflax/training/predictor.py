@@ -70,7 +70,6 @@ class Predictor:
         prefixes: Prefixes,
         compute: ComputeConfig,
         devices: Devices,
-        embeds: bool = False,
     ) -> None:
         bf16 = devices.uses_bf16(compute.precision)
 
@@ -82,8 +81,8 @@ class Predictor:
             return array if stays else devices.put(array)
 
         self._params = jax.tree.map_with_path(place, params)
-        self.programs = Programs(jitted_forward(spec, bf16, devices, embeds), devices)
-        self._width = spec.hidden_size if embeds else spec.num_labels
+        self.programs = Programs(jitted_forward(spec, bf16, devices, False), devices)
+        self._embedding_programs = Programs(jitted_forward(spec, bf16, devices, True), devices)
         self._spec, self._pack, self._devices = spec, compute.pack, devices
         self.prefixes = prefixes
         self.tokens = self.cells = 0  # So far; cells are tokens and padding.
@@ -100,6 +99,11 @@ class Predictor:
         room_for = np.full(len(rows), self.prefixes.longest_year(draw.first, draw.last))
         return self._run(bodies, room_for, rows, self._devices.put(draw), on_progress)
 
+    def embeddings(self, bodies: Ragged, on_progress: OnProgress = None) -> np.ndarray:
+        """A vector for each text, read without a year."""
+        years = np.full(len(bodies), FIRST_YEAR)
+        return self._run(bodies, years, np.arange(len(years)), None, on_progress, embeds=True)[0]
+
     def _run(
         self,
         bodies: Ragged,
@@ -107,10 +111,15 @@ class Predictor:
         rows: np.ndarray,
         draw: YearDraw | None,
         on_progress: OnProgress,
+        embeds: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        params, prefixes, bodies = self._with_rows_for(bodies)
-        examples = Examples(bodies, years, self.prefixes.text_lengths(bodies.lengths, years))
-        logits = np.full((len(examples), self._width), np.nan, np.float32)
+        programs, width, prefixes = self.programs, self._spec.num_labels, self.prefixes
+        if embeds:
+            programs, width = self._embedding_programs, self._spec.hidden_size
+            prefixes = prefixes._replace(lengths=np.ones_like(prefixes.lengths))  # Only the start.
+        params, placed_prefixes, bodies = self._with_rows_for(bodies, prefixes)
+        examples = prefixes.examples(bodies, years)
+        logits = np.full((len(examples), width), np.nan, np.float32)
         read_years = np.zeros(len(examples), np.int16)
         in_flight: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
 
@@ -124,7 +133,7 @@ class Predictor:
 
         for indices, batch in prefetch(self._batches(examples, rows)):
             key = batch.slots.shape, len(params["embeddings"]["words"]), draw is None
-            outputs = self.programs.run(key, params, batch, prefixes, draw)
+            outputs = programs.run(key, params, batch, placed_prefixes, draw)
             in_flight.append((indices, outputs))
             if len(in_flight) > _BATCHES_IN_FLIGHT:
                 collect()
@@ -136,17 +145,17 @@ class Predictor:
             )
         return logits, read_years
 
-    def _with_rows_for(self, bodies: Ragged) -> tuple[Params, Prefixes, Ragged]:
+    def _with_rows_for(self, bodies: Ragged, prefixes: Prefixes) -> tuple[Params, Prefixes, Ragged]:
         put = self._devices.put
         if isinstance(self._params["embeddings"]["words"], jax.Array):
-            return self._params, put(self.prefixes), bodies
-        used = [bodies.values, self.prefixes.ids, self.prefixes.end_id]
+            return self._params, put(prefixes), bodies
+        used = [bodies.values, prefixes.ids, prefixes.end_id]
         # Coarse sizes, since each is compiled.
         multiple = 4096 if len(bodies.values) < 3000 else 32768
         vocabulary = Vocabulary(used, self._spec.vocab_size, multiple)
         params = vocabulary.shrink(self._params)
         params["embeddings"]["words"] = put(params["embeddings"]["words"])
-        return params, put(vocabulary.renumber_prefixes(self.prefixes)), vocabulary.renumber(bodies)
+        return params, put(vocabulary.renumber_prefixes(prefixes)), vocabulary.renumber(bodies)
 
     def _batches(self, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         devices = self._devices
@@ -166,21 +175,3 @@ class Predictor:
             batch = batch._replace(indices=rows[batch.indices].astype(np.int32))
             self.cells += devices.count * shape.rows * shape.length
             yield indices, devices.put_shards(batch)
-
-
-class Embedder:
-    """Gives a vector for each text, read without its year."""
-
-    def __init__(
-        self,
-        spec: ModelSpec,
-        params: Params,
-        prefixes: Prefixes,
-        compute: ComputeConfig,
-        devices: Devices,
-    ) -> None:
-        start_only = prefixes._replace(lengths=np.ones_like(prefixes.lengths))
-        self._predictor = Predictor(spec, params, start_only, compute, devices, embeds=True)
-
-    def __call__(self, bodies: Ragged, on_progress: OnProgress = None) -> np.ndarray:
-        return self._predictor.logits(bodies, np.full(len(bodies), FIRST_YEAR), on_progress)

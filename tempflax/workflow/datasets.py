@@ -13,7 +13,7 @@ from tempflax.config import Config, DataConfig
 from tempflax.data import sources
 from tempflax.data.corpus import BLANK_KEY, Corpus
 from tempflax.data.labels import class_indices, class_names
-from tempflax.data.packing import Examples
+from tempflax.data.ragged import Ragged
 from tempflax.data.reader import ReadOptions
 from tempflax.data.scan import LabelUse
 from tempflax.data.tokenizer import Tokenizer
@@ -59,8 +59,8 @@ class Dataset:
         kept = ~is_left_out
         return Dataset(self.name, self.corpus, self.rows[kept], self.labels[kept], left_out)
 
-    def examples(self, prefixes: Prefixes) -> Examples:
-        return make_examples(self.corpus, self.rows, self.years, prefixes)
+    def bodies(self, prefixes: Prefixes) -> Ragged:
+        return self.corpus.bodies(self.rows, int(prefixes.max_tokens))
 
     def describe(self, prefixes: Prefixes) -> dict[str, Any]:
         years = self.years
@@ -86,13 +86,6 @@ class RunData:
         unlabeled = [self.unlabeled] if self.unlabeled else []
         roles = {"train": [self.train], "dev": self.dev, "unlabeled": unlabeled, "eval": self.eval}
         return [(role, dataset) for role, datasets in roles.items() for dataset in datasets]
-
-
-def make_examples(
-    corpus: Corpus, rows: np.ndarray, years: np.ndarray, prefixes: Prefixes
-) -> Examples:
-    bodies = corpus.bodies(rows, int(prefixes.max_tokens))
-    return Examples(bodies, years, prefixes.text_lengths(bodies.lengths, years))
 
 
 def read_options(data: DataConfig) -> ReadOptions:

@@ -15,6 +15,7 @@ from tempflax.config import Config
 from tempflax.config_loading import flatten
 from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
+from tempflax.data.stripping import Stripper
 from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
 from tempflax.errors import TempflaxError
@@ -24,7 +25,7 @@ from tempflax.progress import say
 from tempflax.training import cluster, loop, pseudo_labels
 from tempflax.training.checkpoints import Checkpoints
 from tempflax.training.devices import Devices
-from tempflax.training.predictor import Embedder, Predictor, YearDraw
+from tempflax.training.predictor import Predictor, YearDraw
 from tempflax.training.signals import deferred_signals
 from tempflax.training.trainer import Recipe, Trainer
 from tempflax.workflow import stored_model
@@ -95,8 +96,13 @@ class Phases:
             return metrics.softmax(logits, teacher.output_temperature), labels
 
         source = StudentData(
-            *(config.student, self._data, self.prefixes, self._seed("pseudo_labels")),
-            *(self._embedder, teacher_on_dev),
+            settings=config.student,
+            data=self._data,
+            prefixes=self.prefixes,
+            stripper=self._stripper("student"),
+            seed=self._seed("pseudo_labels"),
+            load_pretrained=lambda: self._predictor(self._pretrained(), self.prefixes),
+            teacher_on_dev=teacher_on_dev,
         )
         folder, steps = workdir / "student", _student_steps(config, self._data)
         smoothed = folder / loop.CHECKPOINTS / f"smoothed-{stored_id(folder)}.safetensors"
@@ -114,7 +120,8 @@ class Phases:
     def _train_on_gold(self, phase: str, start: Callable[[], Params], years: set[int]) -> None:
         train, settings = self._data.train, getattr(self._config, phase)
         steps = math.ceil(settings.epochs * len(train) / self._config.batch_size)
-        examples, targets = train.examples(self.prefixes), Targets.hard(train.labels)
+        bodies = self._stripper(phase).bodies(train.corpus, train.rows)
+        examples, targets = self.prefixes.examples(bodies, train.years), Targets.hard(train.labels)
         self._train(phase, start, examples, targets, steps, years, settings.patience)
 
     def _train(
@@ -208,10 +215,10 @@ class Phases:
 
     def _dev(self, card: ModelCard) -> tuple[Examples, np.ndarray]:
         sets = self._data.dev
-        bodies = Ragged.concatenate([dataset.examples(self.prefixes).bodies for dataset in sets])
+        bodies = Ragged.concatenate([dataset.bodies(self.prefixes) for dataset in sets])
         years = card.years_as_read(np.concatenate([dataset.years for dataset in sets]))
-        examples = Examples(bodies, years, self.prefixes.text_lengths(bodies.lengths, years))
-        return examples, np.concatenate([dataset.labels for dataset in sets])
+        labels = np.concatenate([dataset.labels for dataset in sets])
+        return self.prefixes.examples(bodies, years), labels
 
     def _pretrained(self) -> Params:
         return load_params(self._base.pretrained.folder, self._spec, self._config.seed)
@@ -223,9 +230,8 @@ class Phases:
     def _predictor(self, params: Params, prefixes: Prefixes) -> Predictor:
         return Predictor(self._spec, params, prefixes, self._config.compute, self._devices)
 
-    def _embedder(self) -> Embedder:
-        compute = self._config.compute
-        return Embedder(self._spec, self._pretrained(), self.prefixes, compute, self._devices)
+    def _stripper(self, phase: str) -> Stripper:
+        return Stripper(self._base.tokenizer, self._config.data.stripped_share, self._seed(phase))
 
     def _seed(self, phase: str) -> int:
         return self._config.seed * len(PHASES) + PHASES.index(phase)
@@ -266,6 +272,7 @@ def _phase_inputs(config: Config, base: BaseModel, data: RunData) -> PhaseInputs
 
     inputs = {phase: section(phase) for phase in PHASES}
     inputs["teacher"] |= section("seed", "batch_size", "model", "optimizer")
+    inputs["teacher"] |= {"data.stripped_share": config.data.stripped_share}
     inputs["teacher"] |= {"the files of model.name": base.pretrained.fingerprint()}
     inputs["teacher"] |= contents("train", [data.train]) | contents("dev", data.dev)
     inputs["teacher"] |= {"the names of the classes": list(data.classes)}

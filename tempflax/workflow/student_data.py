@@ -9,16 +9,18 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from tempflax.config import StudentConfig
+from tempflax.data.corpus import Corpus
 from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
+from tempflax.data.stripping import Stripper
 from tempflax.data.targets import Targets
 from tempflax.data.tokens import Prefixes
 from tempflax.errors import TempflaxError
 from tempflax.files import atomic_write
 from tempflax.progress import Progress, say
 from tempflax.training import cluster, neighbours, pseudo_labels
-from tempflax.training.predictor import Embedder
-from tempflax.workflow.datasets import RunData, make_examples
+from tempflax.training.predictor import Predictor
+from tempflax.workflow.datasets import RunData
 
 # Neighbours are sought among at most so many rows, so that the search grows linearly.
 _MOST_POOLED_GOLD = 32768
@@ -30,24 +32,26 @@ class StudentData:
     settings: StudentConfig
     data: RunData
     prefixes: Prefixes
+    stripper: Stripper
     seed: int
-    load_embedder: Callable[[], Embedder]
+    load_pretrained: Callable[[], Predictor]
     teacher_on_dev: Callable[[], tuple[np.ndarray, np.ndarray]]  # Probabilities, and labels.
 
     def make(self, folder: Any, most_rows: int, smoothed_file: Any) -> tuple[Examples, Targets]:
         """From the pseudo-labels in `folder`. Of a large corpus, only `most_rows` are loaded."""
         data, settings = self.data, self.settings
         assert data.unlabeled is not None
+        corpus = data.unlabeled.corpus
         pseudo = pseudo_labels.read_pseudo_labels(folder, data.classes)
         chosen = self._sample(len(pseudo.rows), most_rows)
         rows, years, labels = pseudo.rows[chosen], pseudo.years[chosen], pseudo.labels[chosen]
         del pseudo
-        examples = make_examples(data.unlabeled.corpus, rows, years, self.prefixes)
         targets = Targets.hard(labels)
         if settings.soft_labels:
             targets = pseudo_labels.read_soft_labels(folder, data.classes, rows)
         if settings.neighbours:
-            targets = _kept_in(smoothed_file, lambda: self._smoothed(examples.bodies, targets))
+            targets = _kept_in(smoothed_file, lambda: self._smoothed(corpus, rows, targets))
+        examples = self.prefixes.examples(self.stripper.bodies(corpus, rows), years)
         return examples, targets.reweighted(self._class_weights)
 
     @property
@@ -59,7 +63,7 @@ class StudentData:
         rng = np.random.default_rng(self.seed)
         return np.sort(rng.choice(count, min(count, most), replace=False))
 
-    def _smoothed(self, bodies: Ragged, own: Targets) -> Targets:
+    def _smoothed(self, corpus: Corpus, rows: np.ndarray, own: Targets) -> Targets:
         train, limit = self.data.train, int(self.prefixes.max_tokens)
         gold = self._sample(len(train), _MOST_POOLED_GOLD)
         order = np.random.default_rng(self.seed).permutation(len(own))  # The pool leads it.
@@ -67,11 +71,11 @@ class StudentData:
         texts = Ragged.concatenate(
             [
                 train.corpus.bodies(train.rows[gold], limit),
-                bodies.take(order),
-                *(dev.corpus.bodies(dev.rows, limit) for dev in self.data.dev),
+                corpus.bodies(rows, limit).take(order),
+                *(dev.bodies(self.prefixes) for dev in self.data.dev),
             ]
         )
-        embed = self.load_embedder()
+        embed = self.load_pretrained().embeddings
         with Progress("student: finding neighbours", len(texts), "rows") as progress:
             nearest = neighbours.find_neighbours(
                 lambda part: embed(part, progress.advance),

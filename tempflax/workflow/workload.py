@@ -18,7 +18,7 @@ from tempflax.model.pretrained import Pretrained
 from tempflax.model.spec import ModelSpec
 from tempflax.model.weights import load_params, random_params
 from tempflax.workflow.base_model import BaseModel
-from tempflax.workflow.datasets import make_examples, read_options
+from tempflax.workflow.datasets import read_options
 
 _ROBERTA = {"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
 # The sizes of common encoders, so that random weights need no network.
@@ -61,7 +61,8 @@ class Workload:
             base = BaseModel.open(config.model, weights=not random_weights)
             spec, prefixes = base.spec(2), Prefixes.of(base.tokenizer)
             corpus = Corpus.open(source, read_options(config.data), "ignored", base.tokenizer)
-            examples = make_examples(corpus, np.arange(len(corpus)), corpus.years, prefixes)
+            bodies = corpus.bodies(np.arange(len(corpus)), int(prefixes.max_tokens))
+            examples = prefixes.examples(bodies, corpus.years)
         else:
             known = ARCHITECTURES.get(name) or Pretrained.find(name, weights=False).config
             spec = ModelSpec.from_config(known, 2)
@@ -96,4 +97,4 @@ def _generate(
     lengths = lengths.round().astype(np.int64)
     bodies = Ragged.from_lengths(words(lengths.sum()), lengths)
     dates = rng.integers(2014, 2017, len(lengths))
-    return Examples(bodies, dates, prefixes.text_lengths(lengths, dates)), prefixes
+    return prefixes.examples(bodies, dates), prefixes
