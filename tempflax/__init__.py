@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tempflax.files import PathLike
     from tempflax.workflow.classifier import Classifier
 
-__all__ = ["TempflaxError", "evaluate", "load", "predict", "run"]
+__all__ = ["TempflaxError", "evaluate", "load", "predict", "run", "suggest"]
 __version__ = "0.1.0"
 FORMAT_VERSION = 1  # Of workdirs, checkpoints and exports.
 
@@ -54,3 +54,10 @@ def predict(model: PathLike, texts: list[str], dates: Any) -> list[str]:
 def evaluate(model: PathLike, source: Any) -> dict[str, Any]:
     """Short for `load(model).evaluate(source)`."""
     return load(model).evaluate(source)
+
+
+def suggest(model: PathLike, source: Any, rows: int, labelled: Any = None) -> list[dict[str, Any]]:
+    """The `rows` rows of `source` that are most worth labelling, as records with no label yet."""
+    from tempflax.workflow import suggestions
+
+    return suggestions.suggest(load(model), source, rows, labelled)

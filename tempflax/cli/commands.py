@@ -85,6 +85,21 @@ def _probe(arguments: Arguments) -> None:
         write_records(arguments.output, probe.records())
 
 
+def _suggest(arguments: Arguments) -> None:
+    """Write a sheet of the unlabelled rows that are most worth labelling."""
+    from tempflax.workflow.classifier import Classifier
+    from tempflax.workflow.datasets import read_options
+    from tempflax.workflow.label_sheet import check_sheet, write_sheet
+    from tempflax.workflow.suggestions import suggest
+
+    options = read_options(arguments.config.data)
+    check_sheet(arguments.output, options)
+    model = Classifier(arguments.model, arguments.config.compute)
+    records = suggest(model, arguments.input, arguments.rows, arguments.labelled, options)
+    write_sheet(arguments.output, records, options, model.labels)
+    print(arguments.output)
+
+
 def _export(arguments: Arguments) -> None:
     """Write a model as a standard Hugging Face folder."""
     from tempflax.workflow.export import export
@@ -155,6 +170,17 @@ COMMANDS = {
             Flag("years", "Such as 2013-2016,2021. Unset: those that the model trained on."),
             Flag("label", "The class to show. Unset: the second of two, else the likeliest."),
             Flag("output", "Also write every probability. Its ending names the format."),
+            *READING,
+        ],
+    ),
+    "suggest": Command(
+        _suggest,
+        [
+            MODEL,
+            _INPUTS,
+            Flag("rows", "How many rows to pick.", 200, define=flags.DEFINE_integer),
+            Flag("labelled", "Pass over the labelled texts of this source.", define=_INPUTS.define),
+            Flag("output", "A new file. Its ending names the format.", "to_label.xlsx"),
             *READING,
         ],
     ),

@@ -19,6 +19,7 @@ from tempflax.workflow.scores import Predictions, earliest
 from tempflax.workflow.workdir import claim
 
 MARKER_FILE = "ablation.json"
+BySeed = Sequence[Sequence[Sequence[Predictions]]]  # By seed, row of the table and set.
 
 # Each is a workdir. The first one's teacher is copied to the second.
 RUNS: dict[str, dict[str, Any]] = {
@@ -77,24 +78,27 @@ def _run_seed(config: Config, folder: Any, seed: int) -> list[list[Predictions]]
     return [predictions(row) for row in ROWS]
 
 
-def compare(by_seed: Sequence[Sequence[Sequence[Predictions]]]) -> list[dict[str, Any]]:
-    """One record for each row and measure, from predictions by seed, row and set.
+def resampled_f1(by_seed: BySeed) -> dict[str, np.ndarray]:
+    """For each set, `[1 + draws, rows]`: the mean macro-F1 over seeds, then its resamples.
 
-    A score is the mean over seeds. Its bootstrap resamples the texts, the same for every row,
-    and the seeds.
+    The bootstrap resamples the texts, the same for every row, and the seeds.
     """
-    sets = by_seed[0][0]
     seeds = len(by_seed)
     picks = np.random.default_rng(0).integers(0, seeds, (metrics.BOOTSTRAP_DRAWS, seeds, 1))
-    # Each entry is [1 + draws, rows]: first the scores themselves, then their resamples.
     f1 = {}
-    for place, one in enumerate(sets):
+    for place, one in enumerate(by_seed[0][0]):
         guesses = np.array(
             [row[place].probabilities.argmax(-1) for rows in by_seed for row in rows]
         )
         scores = np.reshape([metrics.macro_f1(one.labels, g) for g in guesses], (seeds, -1))
         draws = metrics.bootstrap_f1(one.labels, guesses, place).reshape(-1, *scores.shape)
         f1[one.name] = np.vstack([scores.mean(0), np.take_along_axis(draws, picks, 1).mean(1)])
+    return f1
+
+
+def compare(by_seed: BySeed) -> list[dict[str, Any]]:
+    """One record for each row and measure."""
+    sets, f1 = by_seed[0][0], resampled_f1(by_seed)
     within = sets[earliest(sets)].name
     measures = {("macro_f1", name): values for name, values in f1.items()}
     measures["macro_f1", "overall"] = np.mean(list(f1.values()), axis=0)

@@ -70,7 +70,7 @@ class Classifier:
         self, source: Any, options: ReadOptions | None = None
     ) -> Iterator[dict[str, Any]]:
         """One record for each row of a file, frame or dataset, in order, as a stream."""
-        for rows, logits in self._stream(Reader(source, options, "ignored")):
+        for rows, logits in self.stream_logits(Reader(source, options, "ignored")):
             probabilities = metrics.softmax(logits, self.card.output_temperature)
             columns = (
                 rows.years.tolist(),
@@ -89,7 +89,7 @@ class Classifier:
         sets = []
         for name, single in zip(set_names(singles), singles, strict=True):
             parts = []
-            for rows, logits in self._stream(Reader(single, options)):
+            for rows, logits in self.stream_logits(Reader(single, options)):
                 labels = class_indices(rows.labels or [None] * len(rows), self.labels, name)
                 calibrated = metrics.softmax(logits, self.card.temperature).astype(np.float32)
                 parts.append(Predictions(name, rows.years, labels, calibrated))
@@ -97,7 +97,7 @@ class Classifier:
             sets.append(Predictions(name, pooled.years, pooled.labels, pooled.probabilities))
         return summarise(sets)
 
-    def _stream(self, reader: Reader) -> Iterator[tuple[Rows, np.ndarray]]:
+    def stream_logits(self, reader: Reader) -> Iterator[tuple[Rows, np.ndarray]]:
         cut = 0
         with Progress(f"predicting {reader.name}", None, "rows") as progress:
             for rows, bodies in tokenized(reader, self.tokenizer):
