@@ -6,6 +6,8 @@ import math
 from typing import Any, Literal
 
 Sources = tuple[Any, ...]  # Files, globs, folders, `tfds:NAME/SPLIT`; from Python, also frames.
+# XLM-RoBERTa base, tuned to tell which texts are alike: smoothing pseudo-labels relies on that.
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
 
 
 def _key(default: Any, doc: str, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -14,9 +16,7 @@ def _key(default: Any, doc: str, low: float = -math.inf, high: float = math.inf)
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    name: str = _key(
-        "FacebookAI/xlm-roberta-base", "Hub name or folder of an XLM-RoBERTa, RoBERTa or BERT."
-    )
+    name: str = _key(DEFAULT_ENCODER, "Hub name or folder of an XLM-RoBERTa, RoBERTa or BERT.")
     max_tokens: int | None = _key(
         None, "Longer texts are cut, and counted. Unset: the encoder's own limit.", 16
     )

@@ -8,6 +8,9 @@ from helpers import TEMPFLAX, as_flags, read_jsonl, write_jsonl
 
 from tempflax.cli import dispatch
 from tempflax.cli.commands import COMMANDS
+from tempflax.config import Config
+from tempflax.model.pretrained import Pretrained
+from tempflax.workflow.workload import Workload
 
 
 def test_help_and_import_load_nothing_heavy():
@@ -100,3 +103,9 @@ def test_bench_reports_both_parts(tiny_bert, tmp_path, capsys):
     for part in (result["train"], result["pseudo_label"]):
         assert 25 < part["tokens_per_second"] / part["examples_per_second"] < 31
         assert 0 <= part["padding"] < 0.2
+
+
+def test_bench_needs_no_network_for_the_default_encoder(monkeypatch):
+    monkeypatch.delattr(Pretrained, "find")
+    workload = Workload.make(Config(), None, "tweets", random_weights=True)
+    assert (workload.spec.vocab_size, workload.spec.num_hidden_layers) == (250002, 12)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tempflax.config import Config
+from tempflax.config import DEFAULT_ENCODER, Config
 from tempflax.data.corpus import Corpus
 from tempflax.data.dates import FIRST_YEAR, LAST_YEAR
 from tempflax.data.packing import Examples
@@ -21,9 +21,11 @@ from tempflax.workflow.base_model import BaseModel
 from tempflax.workflow.datasets import read_options
 
 _ROBERTA = {"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+_XLM_ROBERTA = {"model_type": "xlm-roberta", "vocab_size": 250002, **_ROBERTA}
 # The sizes of common encoders, so that random weights need no network.
 ARCHITECTURES: dict[str, dict[str, Any]] = {
-    "FacebookAI/xlm-roberta-base": {"model_type": "xlm-roberta", "vocab_size": 250002, **_ROBERTA},
+    DEFAULT_ENCODER: _XLM_ROBERTA,
+    "FacebookAI/xlm-roberta-base": _XLM_ROBERTA,
     "FacebookAI/roberta-base": {"model_type": "roberta", "vocab_size": 50265, **_ROBERTA},
     "sentence-transformers/all-MiniLM-L6-v2": {
         "model_type": "bert",
