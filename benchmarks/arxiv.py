@@ -7,7 +7,6 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
@@ -17,8 +16,8 @@ from tempflax.data.writer import write_records
 from tempflax.workflow.ablation import resampled_f1
 from tempflax.workflow.predictions import read_predictions
 
-SATURATED_EPOCHS = 6
 BOUGHT_ROWS = 1000
+SHORT_TEACHER = {"teacher.epochs": 3}  # `suggest` trains four teachers for each seed.
 
 
 class Runs:
@@ -44,31 +43,27 @@ class Runs:
         sets = results["phases"][phase or results["shipped"]]["eval"]["sets"]
         return [read_predictions(self.workdir(name) / s["predictions"], s["name"], 1) for s in sets]
 
-    def default(self, phase=None):
-        return self.predictions("default", {"data.unlabeled": self.unlabeled}, phase)
-
     def with_bought_labels(self, name, pick_ids):
         sheet = self.folder / f"{name}_{self.seed}.jsonl"
         if not sheet.exists():
-            oracle = pd.read_json(self.oracle, lines=True, dtype=False, convert_dates=False)
+            oracle = pd.read_json(self.oracle, lines=True, dtype=False)
             rows = oracle[oracle["id"].isin(pick_ids(oracle["id"]))]
             write_records(sheet, rows.to_dict("records"))
-        return self.predictions(name, {"data.train": [self.train, sheet]})
+        return self.predictions(name, SHORT_TEACHER | {"data.train": [self.train, sheet]})
 
 
 def recovery(runs):
-    everything = {"data.train": [runs.train, runs.oracle], "teacher.epochs": 2}
+    unlabeled = {"data.unlabeled": runs.unlabeled}
     return {
-        "saturated teacher": runs.predictions("saturated", {"teacher.epochs": SATURATED_EPOCHS}),
-        "default's teacher": runs.default("teacher"),
-        "default": runs.default(),
-        "oracle": runs.predictions("oracle", everything),
+        "teacher": runs.predictions("default", unlabeled, "teacher"),
+        "default": runs.predictions("default", unlabeled),
+        "oracle": runs.predictions("oracle", {"data.train": [runs.train, runs.oracle]}),
     }
 
 
 def suggest(runs):
     def suggested(_):
-        teacher = runs.workdir("default") / "teacher"
+        teacher = runs.workdir("short") / "teacher"
         return [row["id"] for row in tempflax.suggest(teacher, runs.unlabeled, BOUGHT_ROWS)]
 
     def random(count):
@@ -76,7 +71,7 @@ def suggest(runs):
             f"random_{count}", lambda ids: ids.sample(count, random_state=runs.seed)
         )
 
-    teacher = runs.default("teacher")
+    teacher = runs.predictions("short", SHORT_TEACHER)
     return {
         f"{BOUGHT_ROWS:,} random": random(BOUGHT_ROWS),
         "no new labels": teacher,
@@ -114,10 +109,10 @@ def main():
     f1 = resampled_f1([list(rows.values()) for rows in by_seed])
     print_tables(titles, f1)
     if arguments.experiment == "recovery":
-        *teachers, default, oracle = np.transpose(f1[max(f1)])
-        for title, teacher in zip(titles, teachers, strict=False):
+        for name in sorted(f1)[1:]:  # The first set is of the labelled years, and has no gap.
+            teacher, default, oracle = f1[name].T
             share = with_interval((default - teacher) / (oracle - teacher), ".0%")
-            print(f"Recovered of the gap on {max(f1)}, from the {title}: {share}")
+            print(f"Recovered of the gap on {name}: {share}")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,11 @@ class OptimizerConfig:
 
 @dataclasses.dataclass(frozen=True)
 class TeacherConfig:
-    epochs: float = _key(3.0, "Passes over train; a fraction is allowed.", 1e-6)
+    epochs: float | None = _key(
+        None,
+        "Passes over train, or a fraction. Unset: enough to read 80,000 rows, from 2 to 20.",
+        1e-6,
+    )
     learning_rate: float | None = _key(
         None,
         "Adam's peak rate. Unset: 2.5e-5 for 12 layers of width 768, and in inverse proportion "

@@ -126,3 +126,9 @@ def test_the_default_recipe_resumes_without_a_second_search(tiny_config, tmp_pat
     monkeypatch.delattr(neighbours, "find_neighbours")
     tempflax.run(config, tmp_path / "run")
     assert logits(tmp_path / "run") == logits(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(300, 20), (13_542, 6), (49_608, 2), (10**7, 2)])
+def test_a_smaller_training_set_gets_more_passes(rows, epochs):
+    assert phases.teacher_epochs(load_config(), rows) == epochs
+    assert phases.teacher_epochs(load_config({"teacher.epochs": 0.5}), rows) == 0.5

@@ -12,7 +12,7 @@ import numpy as np
 
 from tempflax import metrics
 from tempflax.config import Config
-from tempflax.config_loading import flatten
+from tempflax.config_loading import flatten, load_config
 from tempflax.data.packing import Examples
 from tempflax.data.ragged import Ragged
 from tempflax.data.stripping import Stripper
@@ -39,6 +39,7 @@ from tempflax.workflow.workdir import PHASES, PhaseInputs, begin_phase, remove_t
 
 class Phases:
     def __init__(self, config: Config, base: BaseModel, data: RunData, workdir: Any) -> None:
+        config = load_config(config, {"teacher.epochs": teacher_epochs(config, len(data.train))})
         self._config, self._base, self._data, self._workdir = config, base, data, workdir
         self._spec = base.spec(len(data.classes))
         self._devices = Devices.available()
@@ -235,6 +236,11 @@ class Phases:
 
     def _seed(self, phase: str) -> int:
         return self._config.seed * len(PHASES) + PHASES.index(phase)
+
+
+def teacher_epochs(config: Config, rows: int) -> float:
+    """A teacher that stops early neglects the rare classes, and its student inherits that."""
+    return config.teacher.epochs or min(max(math.ceil(80_000 / rows), 2), 20)
 
 
 def _student_steps(config: Config, data: RunData) -> int:
