@@ -3,6 +3,8 @@
 python benchmarks/compare.py train --input=train.json --peers=trainer,compiled
 python benchmarks/compare.py predict --model=EXPORT --input=train.json --peers=torch,onnx_int8
 python benchmarks/compare.py startup --model=EXPORT --input=train.json
+
+Set TEMPFLAX_PYTHON to run tempflax with another environment's interpreter than the peers'.
 """
 
 import argparse
@@ -24,7 +26,8 @@ from tempflax.data.writer import write_records
 from tempflax.workflow.scores import format_table
 from tempflax.workflow.workload import Workload
 
-TEMPFLAX = [sys.executable, "-m", "tempflax"]
+PYTHON = os.environ.get("TEMPFLAX_PYTHON", sys.executable)
+TEMPFLAX = [PYTHON, "-m", "tempflax"]
 PYTHON_INTERFACE = """
 import json, sys, tempflax
 rows = [json.loads(line) for line in open(sys.argv[2])]
@@ -100,6 +103,11 @@ def prediction_sides(given, folder):
             "same_label": same_label(folder / "tempflax.jsonl", files["output"]),
         }
 
+    def ours_in(precision):
+        output = folder / f"{precision}.jsonl"
+        figures = whole([*ours, f"--output={output}", f"--config.compute.precision={precision}"])
+        return figures | {"same_label": same_label(folder / "tempflax.jsonl", output)}
+
     def pseudo_label():
         flags = [f"--config.model.name={given.model}", f"--input={path}", f"--rows={count}"]
         figures = bench(folder, [*flags, "--steps=0", "--weights=pretrained"])["pseudo_label"]
@@ -107,8 +115,10 @@ def prediction_sides(given, folder):
 
     return {
         "tempflax": lambda: whole([*ours, f"--output={folder}/tempflax.jsonl"]),
-        "python": lambda: whole([sys.executable, "-c", PYTHON_INTERFACE, given.model, str(path)]),
+        "python": lambda: whole([PYTHON, "-c", PYTHON_INTERFACE, given.model, str(path)]),
         "pseudo_label": pseudo_label,
+        "bf16": lambda: ours_in("bf16"),
+        "fp32": lambda: ours_in("fp32"),
         "torch": lambda: engine("torch", "torch"),
         "onnx_fp32": lambda: engine("onnx_fp32", folder / "fp32.onnx"),
         "onnx_int8": lambda: engine("onnx_int8", folder / "int8.onnx"),
@@ -175,10 +185,11 @@ def parse(arguments=None):
     parser.add_argument("--lengths", default="tweets", help="of generated texts")
     parser.add_argument(
         "--peers",
-        help="train: trainer,compiled\npredict: torch,onnx_fp32,onnx_int8,python,pseudo_label",
+        help="train: trainer,compiled\n"
+        "predict: torch,onnx_fp32,onnx_int8; and our own python,pseudo_label,bf16,fp32",
     )
     parser.add_argument("--batch_size", type=int, default=32)
-    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=96)
     parser.add_argument("--rows", type=int, default=8000)
     parser.add_argument("--repeats", type=int, default=3)
     return parser.parse_args(arguments)

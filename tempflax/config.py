@@ -126,7 +126,9 @@ class ComputeConfig:
     """How the function is computed. Up to rounding, none of these changes a result."""
 
     precision: Literal["auto", "bf16", "fp32"] = _key(
-        "auto", "Of the products' operands. `auto`: bf16 where the hardware has it."
+        "auto",
+        "Of the products' operands. `auto`: bf16 where the hardware has it, and int8 for large "
+        "predictions on some CPUs.",
     )
     pack: bool = _key(True, "Put several texts in a row, instead of padding.")
     compact_embeddings: bool = _key(True, "Train only the embedding rows that occur.")

@@ -68,7 +68,6 @@ def _report(arguments: Arguments) -> None:
 def _probe(arguments: Arguments) -> None:
     """Make the paper's Table 1: the same texts under a range of years."""
     from tempflax.data.writer import check_output, write_records
-    from tempflax.workflow.classifier import Classifier
     from tempflax.workflow.datasets import read_options
     from tempflax.workflow.probe import Probe, parse_years, read_texts
 
@@ -79,7 +78,7 @@ def _probe(arguments: Arguments) -> None:
     texts = list(arguments.text or [])
     if arguments.input:
         texts += read_texts(arguments.input, read_options(arguments.config.data))
-    probe = Probe.run(Classifier(arguments.model, arguments.config.compute), texts, years)
+    probe = Probe.run(arguments.model, arguments.config.compute, texts, years)
     print(probe.table(arguments.label))
     if arguments.output:
         write_records(arguments.output, probe.records())

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tempflax.data.tokens import Tokens
-from tempflax.model import ops
+from tempflax.model import int8, ops
 from tempflax.model.attention import Pairs, attend
 from tempflax.model.spec import ModelSpec
 
@@ -26,11 +26,23 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        if self.has_variable("params", "int8"):  # In place of the kernel, for prediction.
+            stored = self.variables["params"]
+            return int8.product(x, stored["int8"]) + stored["bias"]
         shape = tuple(sorted((x.shape[-1], self.features)))
         kernel = self.param("kernel", nn.initializers.normal(0.02), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         product = ops.bf16_product if self.bf16 else ops.fp32_product
         return product(x, kernel, kernel_in_axis(x.shape[-1], self.features)) + bias
+
+
+def with_int8_kernels(layer: Params) -> Params:
+    """One layer's weights, in the form that makes each of its `Dense` multiply in int8."""
+    if "kernel" in layer:
+        kernel, bias = layer["kernel"], layer["bias"]
+        by_output = kernel if len(kernel) == len(bias) else kernel.T
+        return {"int8": int8.quantise(by_output), "bias": bias}
+    return {k: with_int8_kernels(v) if isinstance(v, dict) else v for k, v in layer.items()}
 
 
 def _site(keys: jax.Array | None, number: int) -> jax.Array | None:

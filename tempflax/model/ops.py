@@ -65,18 +65,18 @@ def row_sum(x: jax.Array) -> jax.Array:
     return _reduce_rows(x, jnp.add)
 
 
-def row_max(x: jax.Array) -> jax.Array:
-    return _reduce_rows(x, jnp.maximum)
+def row_max(x: jax.Array, of: Any = jnp.positive) -> jax.Array:
+    return _reduce_rows(x, jnp.maximum, of)
 
 
-def _reduce_rows(x: jax.Array, combine: Any) -> jax.Array:
+def _reduce_rows(x: jax.Array, combine: Any, of: Any = jnp.positive) -> jax.Array:
     """XLA's CPU reductions take one number at a time, so whole vectors are combined first."""
     whole = x.shape[-1] // _LANES * _LANES
     if jax.default_backend() != "cpu" or whole <= _LANES:
-        return combine.reduce(x, -1, keepdims=True)
-    vectors = (x[..., start : start + _LANES] for start in range(0, whole, _LANES))
+        return combine.reduce(of(x), -1, keepdims=True)
+    vectors = (of(x[..., start : start + _LANES]) for start in range(0, whole, _LANES))
     folded = lax.optimization_barrier(functools.reduce(combine, vectors))
-    parts = (part for part in (folded, x[..., whole:]) if part.size)
+    parts = (part for part in (folded, of(x[..., whole:])) if part.size)
     return functools.reduce(combine, (combine.reduce(part, -1, keepdims=True) for part in parts))
 
 

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import numpy as np
@@ -96,10 +96,17 @@ class Devices:
         if precision != "auto":
             return precision == "bf16"
         if self.is_cpu:
-            features = Path("/proc/cpuinfo")
-            return features.exists() and "avx512_bf16" in features.read_text()
+            return _cpu_has("avx512_bf16")
         capability = str(getattr(self.first, "compute_capability", ""))
         return not capability[:1].isdigit() or float(capability) >= 8  # NVIDIA: from Ampere on.
+
+    def float_precision(self, precision: str) -> Literal["bf16", "fp32"]:
+        return "bf16" if self.uses_bf16(precision) else "fp32"
+
+    def uses_int8(self, precision: str) -> bool:
+        """For prediction, and only where it is known to win: older kernels are slower than bf16."""
+        is_measured = self.is_cpu and _cpu_has("avx512_bf16") and not _cpu_has("amx_bf16")
+        return precision == "auto" and is_measured and jax.__version_info__ >= (0, 12, 2)
 
     def describe(self) -> str:
         return f"{self.count} x {self.first.device_kind} on {jax.process_count()} host(s)"
@@ -126,6 +133,11 @@ class Programs:
             self.compiled[key] = program
             return_freed_memory()
         return self.compiled[key](*arguments)
+
+
+def _cpu_has(feature: str) -> bool:
+    features = Path("/proc/cpuinfo")
+    return features.exists() and feature in features.read_text()
 
 
 def to_host(tree: T) -> T:

@@ -19,7 +19,7 @@ from tempflax.data.predict_batches import plan_batches
 from tempflax.data.ragged import Ragged
 from tempflax.data.tokens import Prefixes, assemble
 from tempflax.errors import TempflaxError
-from tempflax.model.encoder import Encoder, Params
+from tempflax.model.encoder import Encoder, Params, with_int8_kernels
 from tempflax.model.spec import ModelSpec
 from tempflax.training.devices import Devices, Programs
 from tempflax.training.vocabulary import Vocabulary
@@ -29,6 +29,9 @@ _CPU_SHARD_ACTIVATIONS = 1024 * 768  # Tokens times width. This much stays in th
 _CPU_SHARD_SCORES = 2_400_000
 _ACCELERATOR_SHARD_TOKENS = 32768
 _BATCHES_IN_FLIGHT = 2
+_FEWEST_INT8_TOKENS = 2**16  # Fewer would not repay rounding the weights and compiling again.
+_NARROWEST_INT8_ENCODER = 768  # In a narrower one, the rounding costs most of what it saves.
+_RECHECKED_SHARE = 0.03  # The closest calls, which int8 could tip, are made again in bf16.
 
 OnProgress = Callable[[int], None] | None
 
@@ -84,25 +87,49 @@ class Predictor:
         self.programs = Programs(jitted_forward(spec, bf16, devices, False), devices)
         self._embedding_programs = Programs(jitted_forward(spec, bf16, devices, True), devices)
         self._spec, self._pack, self._devices = spec, compute.pack, devices
+        is_wide = spec.hidden_size >= _NARROWEST_INT8_ENCODER
+        self._may_use_int8 = is_wide and devices.uses_int8(compute.precision)
         self.prefixes = prefixes
         self.tokens = self.cells = 0  # So far; cells are tokens and padding.
 
     def logits(
         self, bodies: Ragged, years: np.ndarray, on_progress: OnProgress = None
     ) -> np.ndarray:
-        return self._run(bodies, years, np.arange(len(years)), None, on_progress)[0]
+        return self._classify(bodies, years, np.arange(len(years)), None, on_progress)[0]
 
     def logits_under_drawn_years(
         self, bodies: Ragged, rows: np.ndarray, draw: YearDraw, on_progress: OnProgress = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The logits, and the years that the device drew for `rows` and wrote into the tokens."""
         room_for = np.full(len(rows), self.prefixes.longest_year(draw.first, draw.last))
-        return self._run(bodies, room_for, rows, self._devices.put(draw), on_progress)
+        return self._classify(bodies, room_for, rows, self._devices.put(draw), on_progress)
 
     def embeddings(self, bodies: Ragged, on_progress: OnProgress = None) -> np.ndarray:
         """A vector for each text, read without a year."""
         years = np.full(len(bodies), FIRST_YEAR)
         return self._run(bodies, years, np.arange(len(years)), None, on_progress, embeds=True)[0]
+
+    def _classify(
+        self,
+        bodies: Ragged,
+        years: np.ndarray,
+        rows: np.ndarray,
+        draw: YearDraw | None,
+        on_progress: OnProgress,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        tokens = self.prefixes.examples(bodies, years).lengths.sum()
+        int8 = self._may_use_int8 and tokens >= _FEWEST_INT8_TOKENS
+        logits, read_years = self._run(bodies, years, rows, draw, on_progress, int8=int8)
+        if int8:
+            leads = np.ptp(np.sort(logits)[:, -2:], axis=-1)
+            close = np.argsort(leads, kind="stable")[: math.ceil(_RECHECKED_SHARE * len(leads))]
+            logits[close] = self._run(bodies.take(close), years[close], rows[close], draw, None)[0]
+        return logits, read_years
+
+    @functools.cached_property
+    def _int8_layers(self) -> Params:
+        convert = self._devices.jit(with_int8_kernels)
+        return {name: convert(part) for name, part in self._params.items() if "layer_" in name}
 
     def _run(
         self,
@@ -112,12 +139,15 @@ class Predictor:
         draw: YearDraw | None,
         on_progress: OnProgress,
         embeds: bool = False,
+        int8: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         programs, width, prefixes = self.programs, self._spec.num_labels, self.prefixes
         if embeds:
             programs, width = self._embedding_programs, self._spec.hidden_size
             prefixes = prefixes._replace(lengths=np.ones_like(prefixes.lengths))  # Only the start.
         params, placed_prefixes, bodies = self._with_rows_for(bodies, prefixes)
+        if int8:
+            params = params | self._int8_layers
         examples = prefixes.examples(bodies, years)
         logits = np.full((len(examples), width), np.nan, np.float32)
         read_years = np.zeros(len(examples), np.int16)
@@ -132,7 +162,7 @@ class Predictor:
                 on_progress(int(is_text.sum()))
 
         for indices, batch in prefetch(self._batches(examples, rows)):
-            key = batch.slots.shape, len(params["embeddings"]["words"]), draw is None
+            key = batch.slots.shape, len(params["embeddings"]["words"]), draw is None, int8
             outputs = programs.run(key, params, batch, placed_prefixes, draw)
             in_flight.append((indices, outputs))
             if len(in_flight) > _BATCHES_IN_FLIGHT:

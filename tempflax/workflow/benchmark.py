@@ -35,7 +35,7 @@ def benchmark(config: Config, workload: Workload, steps: int, rows: int) -> dict
         "model": config.model.name,
         "devices": devices.describe(),
         "jax": jax.__version__,
-        "precision": "bf16" if bf16 else "fp32",
+        "precision": devices.float_precision(config.compute.precision),
         "batch_size": config.batch_size,
         "product_tflops": product_flops / 1e12,
         **parts,
@@ -67,8 +67,8 @@ def _time_training(config: Config, work: Workload, devices: Devices, steps: int)
             tokens, cells = tokens + dispatch.tokens, cells + dispatch.cells
         losses.block_until_ready()
     seconds, examples = time.perf_counter() - started, steps * config.batch_size
-    flops = 3 * work.spec.forward_flops(tokens, examples)
-    return _rates(devices, seconds, examples, tokens, cells, flops, trainer.compile_seconds)
+    flops, padding = 3 * work.spec.forward_flops(tokens, examples), 1 - tokens / cells
+    return _rates(devices, seconds, examples, tokens, padding, flops, trainer.compile_seconds)
 
 
 def _time_pseudo_labelling(
@@ -81,9 +81,9 @@ def _time_pseudo_labelling(
     predictor.logits_under_drawn_years(bodies, rows, YearDraw(config.seed, 2013, 2021))
     compile_seconds = predictor.programs.compile_seconds
     seconds = time.perf_counter() - started - compile_seconds
-    tokens, cells = predictor.tokens, predictor.cells
-    flops = work.spec.forward_flops(tokens, count)
-    return _rates(devices, seconds, count, tokens, cells, flops, compile_seconds)
+    tokens = int(work.examples.lengths[rows].sum())  # A text that is read twice counts once.
+    flops, padding = work.spec.forward_flops(tokens, count), 1 - predictor.tokens / predictor.cells
+    return _rates(devices, seconds, count, tokens, padding, flops, compile_seconds)
 
 
 def _rates(
@@ -91,14 +91,14 @@ def _rates(
     seconds: float,
     examples: int,
     tokens: int,
-    cells: int,
+    padding: float,
     flops: int,
     compile_seconds: float,
 ) -> dict[str, Any]:
     return {
         "examples_per_second": examples / seconds,
         "tokens_per_second": tokens / seconds,
-        "padding": 1 - tokens / cells,
+        "padding": padding,
         "compile_seconds": compile_seconds,
         "peak_gb": _peak_bytes(devices) / 1e9,
         "flops_per_second": flops / seconds,

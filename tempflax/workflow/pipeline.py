@@ -62,7 +62,8 @@ def _check_hosts_agree(config: Config, data: RunData, inputs: PhaseInputs, flags
     """Paths may differ from host to host; their contents may not."""
     paths = ("model.name", *SOURCE_KEYS)
     settings = {key: value for key, value in flatten(config).items() if key not in paths}
-    settings["compute.precision"] = Devices.available().uses_bf16(config.compute.precision)
+    devices, precision = Devices.available(), config.compute.precision
+    settings["compute.precision"] = devices.uses_bf16(precision), devices.uses_int8(precision)
     evals = [dataset.rows_fingerprint for dataset in data.eval]
     others = {"the contents of data.eval": evals, "--until or --reuse": flags}
     cluster.check_same(settings | inputs[PHASES[-1]] | others)
@@ -71,7 +72,7 @@ def _check_hosts_agree(config: Config, data: RunData, inputs: PhaseInputs, flags
 def _introduce(config: Config, data: RunData, prefixes: Prefixes) -> list[dict[str, Any]]:
     """Tells the user what will run on what, and returns the account of the data."""
     devices = Devices.available()
-    precision = "bf16" if devices.uses_bf16(config.compute.precision) else "fp32"
+    precision = devices.float_precision(config.compute.precision)
     say(f"{config.model.name}, {len(data.classes)} classes; {devices.describe()}, {precision}")
     if any(str(source).startswith(synthetic.PREFIX) for source in config.data.train):
         say("The corpus is synthetic: its scores say nothing about real text.")

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from tempflax.config import ComputeConfig
 from tempflax.data.dates import FIRST_YEAR, LAST_YEAR
 from tempflax.data.reader import Reader, ReadOptions, label_key
 from tempflax.errors import TempflaxError
-from tempflax.files import as_path
+from tempflax.files import PathLike, as_path
+from tempflax.training.devices import Devices
 from tempflax.workflow.classifier import Classifier
 from tempflax.workflow.plain_text import printable
 
@@ -68,7 +70,16 @@ class Probe:
     probabilities: np.ndarray  # [texts, years, classes]
 
     @classmethod
-    def run(cls, model: Classifier, texts: Sequence[str], years: Sequence[int] | None) -> "Probe":
+    def run(
+        cls,
+        folder: PathLike,
+        compute: ComputeConfig,
+        texts: Sequence[str],
+        years: Sequence[int] | None,
+    ) -> "Probe":
+        # Never int8, whose rounding could pass for a small effect of the year.
+        precision = Devices.available().float_precision(compute.precision)
+        model = Classifier(folder, dataclasses.replace(compute, precision=precision))
         years = years or model.card.trained_years
         repeated = [text for text in texts for _ in years]
         flat = model.probabilities(repeated, list(years) * len(texts), literal_years=True)
