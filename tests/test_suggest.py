@@ -7,7 +7,7 @@ from helpers import read_jsonl, write_jsonl
 
 import tempflax
 from tempflax import cli
-from tempflax.data import reader
+from tempflax.data import regrouping
 from tempflax.data.reader import Reader, ReadOptions
 from tempflax.errors import TempflaxError
 from tempflax.training.similarity import representatives
@@ -49,7 +49,7 @@ def test_suggestions_are_doubted_distinct_and_independent_of_chunks(
     usual = model.probabilities([row["text"] for row in rows], 2021).max(1)
     theirs = model.probabilities(texts, [record["year"] for record in picked]).max(1)
     assert theirs.max() < np.median(usual)
-    monkeypatch.setattr(reader, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(regrouping, "CHUNK_ROWS", 100)
     again = tempflax.suggest(finished_run, path, 10)
     assert len({record["text"] for record in again} & set(texts)) >= 8  # Up to rounding.
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,9 @@ def text_keys(texts: Sequence[str]) -> np.ndarray:
 BLANK_KEY = text_keys([""])[0]
 
 
-def tokenized(reader: Reader, tokenizer: Tokenizer) -> Iterator[tuple[Rows, Ragged]]:
+def tokenized(chunks: Iterable[Rows], tokenizer: Tokenizer) -> Iterator[tuple[Rows, Ragged]]:
     """Reading, tokenizing and the caller's work each get a thread."""
-    return prefetch((rows, tokenizer.bodies(rows.texts)) for rows in prefetch(reader))
+    return prefetch((rows, tokenizer.bodies(rows.texts)) for rows in prefetch(chunks))
 
 
 class Corpus:

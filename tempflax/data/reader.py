@@ -34,6 +34,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.texts)
 
+    def __getitem__(self, part: slice) -> "Rows":
+        labels, ids = self.labels and self.labels[part], self.ids and self.ids[part]
+        return Rows(self.texts[part], self.years[part], labels, ids)
+
 
 class Reader:
     """Streams a source as Rows, in input order and constant memory.
@@ -74,10 +78,7 @@ def label_key(label: str) -> str:
 
 
 def _chunks(rows: Rows) -> Iterator[Rows]:
-    for start in range(0, len(rows), CHUNK_ROWS):
-        part = slice(start, start + CHUNK_ROWS)
-        labels, ids = rows.labels and rows.labels[part], rows.ids and rows.ids[part]
-        yield Rows(rows.texts[part], rows.years[part], labels, ids)
+    return (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
 
 
 def to_rows(cells: Cells, scan: Scan) -> Rows:

@@ -1,6 +1,6 @@
 """A trained model, for prediction and evaluation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,7 +14,7 @@ from tempflax.data.dates import to_years
 from tempflax.data.labels import class_indices
 from tempflax.data.ragged import Ragged
 from tempflax.data.reader import Reader, ReadOptions, Rows
-from tempflax.data.scan import CHUNK_ROWS
+from tempflax.data.regrouping import regrouped
 from tempflax.data.tokens import Prefixes
 from tempflax.errors import TempflaxError
 from tempflax.files import PathLike
@@ -58,11 +58,10 @@ class Classifier:
         texts, years = _checked(texts, dates)
         years = years if literal_years else self.card.years_as_read(years)
         logits, cut = [np.empty((0, len(self.labels)))], 0
-        for start in range(0, len(texts), CHUNK_ROWS):
-            part = slice(start, start + CHUNK_ROWS)
-            bodies = self.tokenizer.bodies(texts[part])
-            logits.append(self.predictor.logits(bodies, years[part]))
-            cut += self._count_cut(bodies, years[part])
+        for rows in regrouped([Rows(texts, years, None, None)]):
+            bodies = self.tokenizer.bodies(rows.texts)
+            logits.append(self.predictor.logits(bodies, rows.years))
+            cut += self._count_cut(bodies, rows.years)
         self._tell_cut("predict", cut)
         return metrics.softmax(np.concatenate(logits), self.card.output_temperature)
 
@@ -100,7 +99,7 @@ class Classifier:
     def stream_logits(self, reader: Reader) -> Iterator[tuple[Rows, np.ndarray]]:
         cut = 0
         with Progress(f"predicting {reader.name}", None, "rows") as progress:
-            for rows, bodies in tokenized(reader, self.tokenizer):
+            for rows, bodies in tokenized(regrouped(reader), self.tokenizer):
                 years = self.card.years_as_read(rows.years)
                 cut += self._count_cut(bodies, years)
                 yield rows, self.predictor.logits(bodies, years, progress.advance)
@@ -117,7 +116,7 @@ class Classifier:
             say(f"{name}: {count:,} texts were cut to {self.card.text_format.max_tokens} tokens")
 
 
-def _checked(texts: Iterable[str], dates: Any) -> tuple[Sequence[str], np.ndarray]:
+def _checked(texts: Iterable[str], dates: Any) -> tuple[list[str], np.ndarray]:
     if isinstance(texts, str) or sources.is_frame(texts):
         raise TempflaxError(
             f"Expected a list of texts; found one {type(texts).__name__}. Put a single text in a "
